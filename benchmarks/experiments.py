@@ -7,11 +7,13 @@ small file in benchmarks/results; benchmarks.tables turns those into the docs' t
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.probe import time_probe
 from torchrl_options import load_agent, read_metrics
@@ -21,41 +23,60 @@ CURVES = ("train_return", "eval_return", "discriminator_accuracy")
 CURVE_POINTS = 60
 
 
-def grid(algos: str, envs: str, seeds: int, more: str = "") -> list[str]:
-    combinations = product(envs.split(), algos.split(), range(seeds))
-    return [f"algo={algo} env={env} seed={seed} {more}".strip() for env, algo, seed in combinations]
+class Job(NamedTuple):
+    """One run. Runs of one ``label`` and task differ only in their seed."""
+
+    label: str
+    env: str
+    seed: int
+    settings: str
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^\w-]+", "-", f"{self.label}-{self.env}-{self.seed}")
+
+    @property
+    def overrides(self) -> str:
+        return f"env={self.env} seed={self.seed} {self.settings}".strip()
 
 
+def grid(algos: str, envs: str, seeds: int, more: str = "", label: str = "{}") -> list[Job]:
+    """Every combination, with the first seed of each before any second seed."""
+    return [
+        Job(label.format(algo), env, seed, f"algo={algo} {more}")
+        for seed, env, algo in product(range(seeds), envs.split(), algos.split())
+    ]
+
+
+BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", 3),
     "halfcheetah": grid("oc_hd", "HalfCheetah-v5", 3, "eval_episodes=16"),
-    "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", 1, "total_frames=3e5 eval_episodes=32"),
+    "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", 1, "backend=ale precision=float32"),
     "corridor": grid("ppo daac idaac", "Corridor", 5),
     "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", 2, "total_frames=4e5 eval_episodes=16"),
-    "bigfish": grid(
-        "idaac ppo",
-        "procgen/bigfish",
-        1,
-        "total_frames=4e6 eval_every=131072 eval_episodes=64 checkpoint_every=65536",
-    ),
+    "bigfish": [
+        *grid("idaac ppo", "procgen/bigfish", 1, f"{BIGFISH} precision=float32"),
+        *grid("idaac", "procgen/bigfish", 1, f"{BIGFISH} precision=bfloat16", "{}, bfloat16"),
+    ],
 }
 
 
-def run(experiment: str, overrides: str, runs: Path) -> None:
-    name = "-".join(word.split("=")[1].replace("/", "-") for word in overrides.split()[:3])
-    run_dir, result = runs / experiment / name, RESULTS / experiment / f"{name}.json"
+def run(experiment: str, job: Job, runs: Path, machine: list[str]) -> None:
+    run_dir, result = runs / experiment / job.name, RESULTS / experiment / f"{job.name}.json"
     if result.exists() and json.loads(result.read_text())["summary"]:
         return
     if not (run_dir / "summary.json").exists():
-        fresh = [*overrides.split(), "threads=1", "device=cpu", f"run_dir={run_dir}"]
-        arguments = [f"resume={run_dir}"] if run_dir.exists() else fresh
-        subprocess.run([sys.executable, "-m", "torchrl_options", "train", *arguments], check=False)
+        fresh = [*job.overrides.split(), f"run_dir={run_dir}"]
+        arguments = [f"resume={run_dir}"] if (run_dir / "config.json").exists() else fresh
+        command = [sys.executable, "-m", "torchrl_options", "train", *arguments, *machine]
+        subprocess.run(command, check=False)
     if (run_dir / "metrics.csv").exists():
         result.parent.mkdir(parents=True, exist_ok=True)
-        result.write_text(json.dumps(digest(run_dir, overrides)) + "\n")
+        result.write_text(json.dumps(digest(run_dir, job)) + "\n")
 
 
-def digest(run_dir: Path, overrides: str) -> dict:
+def digest(run_dir: Path, job: Job) -> dict:
     """A run's summary, if it finished, and its thinned curves."""
     metrics, curves, summary = read_metrics(run_dir), {}, None
     for name in set(CURVES) & set(metrics):
@@ -64,9 +85,10 @@ def digest(run_dir: Path, overrides: str) -> dict:
     if (run_dir / "summary.json").exists():
         summary = json.loads((run_dir / "summary.json").read_text())
         del summary["run_dir"], summary["eval_returns"]
-        if "env=Corridor" in overrides:
+        if job.env == "Corridor":
             summary["time_probe"] = time_probe(load_agent(run_dir))
-    return {"overrides": overrides, "summary": summary, "curves": dict(sorted(curves.items()))}
+    run = {"label": job.label, "overrides": job.overrides}
+    return run | {"summary": summary, "curves": dict(sorted(curves.items()))}
 
 
 def main() -> None:
@@ -74,12 +96,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs are kept")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=1, help="of each run")
     arguments = parser.parse_args()
+    machine = [f"device={arguments.device}", f"threads={arguments.threads}"]
     if unknown := set(arguments.names) - set(EXPERIMENTS):
         parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(EXPERIMENTS)}")
     jobs = [(name, job) for name in arguments.names or EXPERIMENTS for job in EXPERIMENTS[name]]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(lambda job: run(*job, arguments.runs), jobs))
+        list(pool.map(lambda job: run(*job, arguments.runs, machine), jobs))
 
 
 if __name__ == "__main__":

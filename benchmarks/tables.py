@@ -40,7 +40,7 @@ def load(experiment: str) -> dict[tuple[str, str], list[dict]]:
     for path in sorted((RESULTS / experiment).glob("*.json")):
         result = json.loads(path.read_text())
         settings = dict(word.split("=") for word in result["overrides"].split())
-        groups[settings["env"], settings["algo"]].append(result | {"seed": settings["seed"]})
+        groups[settings["env"], result["label"]].append(result | {"seed": settings["seed"]})
     return groups
 
 

@@ -21,7 +21,10 @@ from .modules.policies import OptionPolicy as OptionPolicy
 from .modules.selectors import EpsilonGreedySelector as EpsilonGreedySelector
 from .modules.selectors import SoftmaxSelector as SoftmaxSelector
 from .modules.termination import Termination as Termination
+from .objectives.balanced import BalancedOptionsLoss as BalancedOptionsLoss
 from .objectives.base import AgentLoss as AgentLoss
+from .objectives.choice import OccupancyBalance as OccupancyBalance
+from .objectives.choice import TargetDuration as TargetDuration
 from .objectives.daac import DAACLoss as DAACLoss
 from .objectives.daac import IDAACLoss as IDAACLoss
 from .objectives.option_critic import OptionCriticLoss as OptionCriticLoss

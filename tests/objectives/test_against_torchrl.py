@@ -25,7 +25,7 @@ class GaussianHead(nn.Module):
         self.loc, self.log_scale = policy.loc, policy.log_scale
 
     def forward(self, features):
-        loc = self.loc(features)
+        loc = self.loc(features)[..., 0, :]
         return loc, self.log_scale[0].exp().expand_as(loc)
 
 
@@ -38,7 +38,8 @@ def parts(request):
     agent = scramble(tro.make_agent(env.observation_spec, spec, min_prob=0.0), 0.1)
     collector = Collector(env, agent, frames_per_batch=160, auto_register_policy_transforms=True)
     names = ["logits"] if discrete else ["loc", "scale"]
-    head = agent.policy.logits if discrete else GaussianHead(agent.policy)
+    policy = agent.policy
+    head = nn.Sequential(policy.logits, nn.Flatten(-2)) if discrete else GaussianHead(policy)
     actor = ProbabilisticActor(
         TensorDictModule(nn.Sequential(agent.encoder.network, head), ["observation"], names),
         in_keys=names,

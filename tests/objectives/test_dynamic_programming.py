@@ -9,90 +9,17 @@ from itertools import product
 import pytest
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule
 from torch.testing import assert_close
 
 import torchrl_options as tro
-from tests.helpers import gradients, scramble
+from tests.helpers import gradients
+from tests.objectives.solved import END, GAMMA, OPTIONS, STATES, Solved
 
-STATES, OPTIONS, ACTIONS, GAMMA = 3, 2, 2, 0.8
-END = STATES  # the terminal state
-
-pytestmark = [pytest.mark.usefixtures("float64"), pytest.mark.parametrize("cost", [0.0, 0.3])]
-
-
-class Solved:
-    """A random MDP, and a tabular agent whose critic holds the true option values."""
-
-    def __init__(self, cost):
-        self.cost = cost
-        self.transition = torch.randn(STATES, ACTIONS, STATES + 1).softmax(-1)
-        self.reward = torch.randn(STATES, ACTIONS)
-        self.start = torch.randn(STATES).softmax(-1)
-        self.agent = tro.OptionAgent(
-            encoder=TensorDictModule(torch.nn.Identity(), ["observation"], ["features"]),
-            policy=tro.CategoricalOptionPolicy(STATES, OPTIONS, ACTIONS, min_prob=0.01),
-            critic=tro.OptionValueCritic(STATES, OPTIONS, keys=tro.Keys(value_features="features")),
-            selector=tro.SoftmaxSelector(STATES, OPTIONS),
-            termination=tro.Termination(STATES, OPTIONS),
-        )
-        scramble(self.agent, 1.0)
-        tables = tro.AgentPass(self.agent, TensorDict(observation=torch.eye(STATES)))
-        self.pi = tables.policies.log_probs.exp()
-        self.beta, self.mu = tables.termination, tables.option_probs
-
-        # arrive[s, w, t]: option w in s leads to state t. switch[t, w, v]: w gives way to v.
-        self.arrive = torch.einsum("swa,sat->swt", self.pi, self.transition[..., :END])
-        beta = self.beta[..., None]
-        switch = (1 - beta) * torch.eye(OPTIONS) + beta * self.mu[:, None]
-        chain = torch.einsum("swt,twv->swtv", self.arrive, switch).reshape(STATES * OPTIONS, -1)
-        earned = torch.einsum("swa,sa->sw", self.pi, self.reward)
-        paid = GAMMA * cost * torch.einsum("swt,tw->sw", self.arrive, self.beta)
-        resolvent = torch.linalg.inv(torch.eye(STATES * OPTIONS) - GAMMA * chain)
-        self.q = (resolvent @ (earned - paid).flatten()).view(STATES, OPTIONS)
-        first = self.start[:, None] * self.mu
-        self.performance = (first * self.q).sum()
-        self.visits = (first.flatten() @ resolvent).view(STATES, OPTIONS)
-        with torch.no_grad():
-            self.agent.critic.values.weight.copy_(self.q.T)
-            self.agent.critic.values.bias.zero_()
-
-    def choices(self, state, previous):
-        """Each (option, started, probability) on reaching a state; None is no previous option."""
-        ends = 1.0 if previous is None else self.beta[state, previous].item()
-        drawn = [(w, True, ends * self.mu[state, w].item()) for w in range(OPTIONS)]
-        return drawn if previous is None else [*drawn, (previous, False, 1 - ends)]
-
-    def steps(self, state, previous, option, started):
-        """Each (step, probability) of running ``option`` in ``state``."""
-        for action, following in product(range(ACTIONS), range(STATES + 1)):
-            chance = self.pi[state, option, action] * self.transition[state, action, following]
-            yield (state, previous, option, started, action, following), chance.item()
-
-    def batch(self, paths, truncate_first=False):
-        rows = [[(s, -1 if p is None else p, *rest) for s, p, *rest in path] for path in paths]
-        state, previous, option, started, action, following = torch.tensor(rows).unbind(-1)
-        one_hot = torch.eye(STATES + 1)[:, :STATES]
-        terminated = (following == END)[..., None]
-        done = terminated.clone()
-        done[:, 0] |= truncate_first
-        return TensorDict(
-            observation=one_hot[state],
-            is_init=(previous == -1)[..., None],
-            previous_option=previous.clamp(min=0),
-            option=option,
-            option_started=started.bool()[..., None],
-            action=action,
-            next={
-                "observation": one_hot[following],
-                "reward": self.reward[state, action][..., None],
-                "terminated": terminated,
-                "done": done,
-            },
-            batch_size=state.shape,
-        )
+pytestmark = pytest.mark.usefixtures("float64")
+COSTS = pytest.mark.parametrize("cost", [0.0, 0.3])
 
 
+@COSTS
 @pytest.mark.parametrize("lmbda", [0.0, 0.6, 1.0])
 @pytest.mark.parametrize("truncated", [False, True])
 def test_the_expected_target_is_the_true_option_value(cost, lmbda, truncated):
@@ -116,6 +43,17 @@ def test_the_expected_target_is_the_true_option_value(cost, lmbda, truncated):
         assert_close(chances @ batch["advantage"][:, 0, 0], torch.tensor(0.0))
 
 
+def check_gradient(mdp, term, part, **settings):
+    batch, weights = mdp.visited_steps()
+    loss = tro.OptionCriticLoss(mdp.agent, gamma=GAMMA, reduction="none", **settings)
+    parameters = list(getattr(mdp.agent, part).parameters())
+    truth = gradients(-mdp.performance, parameters)
+    assert truth[0].abs().max() > 1e-3
+    assert_close(gradients(weights @ loss(batch)[term][:, 0], parameters), truth)
+
+
+@COSTS
+@pytest.mark.parametrize("clip_epsilon", [None, 0.2])
 @pytest.mark.parametrize(
     ("term", "part"),
     [
@@ -124,19 +62,34 @@ def test_the_expected_target_is_the_true_option_value(cost, lmbda, truncated):
         ("loss_selector", "selector"),
     ],
 )
-def test_the_expected_gradient_is_that_of_the_true_return(cost, term, part):
-    mdp = Solved(cost)
-    arrivals = GAMMA * torch.einsum("sw,swt->tw", mdp.visits, mdp.arrive)
-    paths, weights = [], []
+def test_the_expected_gradient_is_that_of_the_true_return(cost, clip_epsilon, term, part):
+    check_gradient(Solved(cost), term, part, deliberation_cost=cost, clip_epsilon=clip_epsilon)
+
+
+@pytest.mark.parametrize("clip_epsilon", [None, 0.2])
+@pytest.mark.parametrize("part", ["termination", "selector"])
+def test_so_is_that_of_dac(clip_epsilon, part):
+    check_gradient(Solved(0.0), "loss_choice", part, double_actor=True, clip_epsilon=clip_epsilon)
+
+
+def test_the_high_level_policy_adds_up_every_way_to_an_option():
+    mdp = Solved(0.0)
     for state, previous in product(range(STATES), [None, *range(OPTIONS)]):
-        visits = mdp.start[state] if previous is None else arrivals[state, previous]
-        for option, started, choice in mdp.choices(state, previous):
-            for step, move in mdp.steps(state, previous, option, started):
-                paths.append([step])
-                weights.append(visits.item() * choice * move)
-    loss = tro.OptionCriticLoss(mdp.agent, gamma=GAMMA, deliberation_cost=cost, reduction="none")
-    expected_loss = torch.tensor(weights) @ loss(mdp.batch(paths))[term][:, 0]
-    parameters = list(getattr(mdp.agent, part).parameters())
-    truth = gradients(-mdp.performance, parameters)
-    assert truth[0].abs().max() > 1e-3
-    assert_close(gradients(expected_loss, parameters), truth)
+        expected = torch.zeros(OPTIONS)
+        for option, _, chance in mdp.choices(state, previous):
+            expected[option] += chance
+        outputs = tro.AgentPass(mdp.agent, TensorDict(observation=torch.eye(STATES)[state]))
+        probs = outputs.choice_probs(torch.tensor(previous or 0), torch.tensor(previous is None))
+        assert_close(probs, expected)
+
+
+def test_the_high_level_advantage_averages_to_zero_after_each_previous_option():
+    mdp = Solved(0.0)
+    batch, weights = mdp.visited_steps()
+    tro.OptionCriticLoss(mdp.agent, gamma=GAMMA, double_actor=True).add_targets(batch)
+    batch = batch[:, 0]
+    advantage = weights * batch["choice_advantage"]
+    assert advantage.abs().max() > 1e-3
+    for state, previous in product(range(STATES), range(OPTIONS)):
+        here = (batch["observation"][:, state] == 1) & (batch["previous_option"] == previous)
+        assert_close(advantage[here & ~batch["is_init"][:, 0]].sum(), torch.tensor(0.0))

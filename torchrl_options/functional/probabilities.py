@@ -37,6 +37,20 @@ def epsilon_greedy(values: Tensor, epsilon: Tensor, mask: Tensor | None = None) 
     return greedy * (1 - epsilon) + epsilon * mask / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
+def choice_probs(option_probs: Tensor, termination: Tensor, previous_option: Tensor) -> Tensor:
+    """Probability of each option running next: DAC's high-level policy, ``[*batch, K]``.
+
+    ``termination`` is the previous option's, ``[*batch]``.
+
+    Examples:
+        >>> choice_probs(torch.tensor([0.5, 0.5]), torch.tensor(0.2), torch.tensor(0))
+        tensor([0.9000, 0.1000])
+    """
+    check_same_shape(option_probs[..., 0], termination, previous_option)
+    staying = one_hot(previous_option, option_probs.shape[-1]).to(option_probs.dtype)
+    return torch.lerp(staying, option_probs, termination.unsqueeze(-1))
+
+
 def sample_categorical(probs: Tensor) -> Tensor:
     """Draw an index along the last dimension. Unlike ``multinomial``, it never waits for a GPU."""
     # An exponential race. The noise is finite and positive, so a zero probability cannot win.

@@ -1,5 +1,7 @@
 """Option values and returns. Per-step tensors are ``[*batch]``, with time last where it matters."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -55,11 +57,10 @@ def option_lambda_return(
     return _reverse_scan(reward + gamma * (expected - trace * next_cost), gamma * trace)
 
 
-def standardize(values: Tensor, valid: Tensor | None = None) -> Tensor:
-    """Shift and scale all entries together, so the ``valid`` ones have mean 0 and deviation 1."""
-    counted = values if valid is None else values.where(valid, torch.nan)
-    mean = counted.nanmean()
-    return (values - mean) / ((counted - mean).square().nanmean().sqrt() + 1e-8)
+def standardize(values: Tensor, mean: Callable[[Tensor], Tensor] = torch.mean) -> Tensor:
+    """Shift and scale all entries together, to mean 0 and deviation 1 as ``mean`` weighs them."""
+    centred = values - mean(values)
+    return centred / (mean(centred.square()).sqrt() + 1e-8)
 
 
 def _reverse_scan(offset: Tensor, factor: Tensor) -> Tensor:

@@ -33,9 +33,7 @@ def clipped_squared_error(value: Tensor, old_value: Tensor, target: Tensor, clip
     return torch.maximum(squared_error(value, target), squared_error(clipped, target))
 
 
-def termination_loss(
-    termination: Tensor, option_value: Tensor, state_value: Tensor, margin: float = 0.0
-) -> Tensor:
-    """Makes an option end where choosing anew is better than continuing by over ``margin``."""
-    check_same_shape(termination, option_value, state_value)
-    return termination * (option_value - state_value + margin).detach()
+def termination_loss(termination: Tensor, advantage: Tensor, margin: float = 0.0) -> Tensor:
+    """Makes an option end where its ``advantage`` over choosing anew is below ``-margin``."""
+    check_same_shape(termination, advantage)
+    return termination * (advantage + margin).detach()

@@ -180,6 +180,11 @@ class AgentPass:
         first, second = self.policies.pairs()
         return first.hellinger(second)
 
+    def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
+        """Each option's probability of running here, whether kept or drawn, ``[*batch, K]``."""
+        termination = functional.pick(self.termination, previous_option).masked_fill(is_init, 1.0)
+        return functional.choice_probs(self.option_probs, termination, previous_option)
+
     def arrival_value(self, option: Tensor, cost: float) -> Tensor:
         """U(s, ω), the value of reaching these states with ``option`` running, ``[*batch]``."""
         option_value = functional.pick(self.option_values, option)

@@ -1,16 +1,16 @@
 """Value estimates."""
 
 from tensordict import TensorDictBase
-from torch import nn
 
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import KeyedModule, orthogonal
+from torchrl_options.modules.base import KeyedModule, OptionHead
 
 
 class OptionValueCritic(KeyedModule):
     """Reads ``value_features``; writes ``option_values``, Q(s, ω) for every option.
 
-    Give it ``Keys(value_features="features")`` to share the policy's encoder.
+    Give it ``Keys(value_features="features")`` to share the policy's encoder. With
+    ``shared_head``, each option's value is an offset from a common one.
 
     Examples:
         >>> import torch
@@ -20,12 +20,20 @@ class OptionValueCritic(KeyedModule):
         torch.Size([2, 4])
     """
 
-    def __init__(self, in_features: int, num_options: int, *, keys: Keys | None = None) -> None:
+    def __init__(
+        self,
+        in_features: int,
+        num_options: int,
+        *,
+        shared_head: bool = False,
+        keys: Keys | None = None,
+    ) -> None:
         super().__init__(keys)
-        self.values = orthogonal(nn.Linear(in_features, num_options), gain=1.0)
+        self.values = OptionHead(in_features, (num_options,), gain=1.0, shared=shared_head)
         self.in_keys = [self.tensor_keys.value_features]
         self.out_keys = [self.tensor_keys.option_values]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
-        return tensordict.set(keys.option_values, self.values(tensordict[keys.value_features]))
+        values = self.values(tensordict[keys.value_features])
+        return tensordict.set(keys.option_values, values)

@@ -37,6 +37,7 @@ def make_agent(
     *,
     encoder: str | None = None,
     shared_encoder: bool = False,
+    shared_heads: bool = False,
     hidden_sizes: Sequence[int] = (64, 64),
     width: float = 1.0,
     selector: str = "epsilon_greedy",
@@ -58,6 +59,7 @@ def make_agent(
         encoder: ``mlp``, ``nature``, ``impala`` or ``impoola``. By default images get ``nature``
             and all else ``mlp``.
         shared_encoder: let the critic read the policy's features instead of its own encoder's.
+        shared_heads: make each option's policy and value an offset from a common one.
         hidden_sizes: the layers of ``mlp``.
         width: scales the channels of the image encoders.
         selector: ``epsilon_greedy``, with the next three arguments, or ``softmax``.
@@ -94,8 +96,10 @@ def make_agent(
         "state_dependent_scale": state_dependent_scale,
         "initial_log_scale": initial_log_scale,
     }
-    policy = _make_policy(action_spec, size, num_options, min_prob, gaussian, keys)
-    parts: dict[str, Any] = {"critic": OptionValueCritic(size, num_options, keys=keys)}
+    policy = _make_policy(action_spec, size, num_options, min_prob, gaussian, shared_heads, keys)
+    parts: dict[str, Any] = {
+        "critic": OptionValueCritic(size, num_options, shared_head=shared_heads, keys=keys)
+    }
     if not shared_encoder:
         parts["value_encoder"] = make_encoder(keys.value_features)
     if num_options > 1:
@@ -148,6 +152,7 @@ def _make_policy(
     num_options: int,
     min_prob: float,
     gaussian: dict[str, Any],
+    shared_head: bool,
     keys: Keys,
 ) -> OptionPolicy:
     one_hot = type(spec) is OneHot and spec.ndim == 1
@@ -158,6 +163,7 @@ def _make_policy(
             int(spec.n),
             min_prob=min_prob,
             one_hot_dtype=spec.dtype if one_hot else None,
+            shared_head=shared_head,
             keys=keys,
         )
     continuous = isinstance(spec, Bounded | UnboundedContinuous) and spec.dtype.is_floating_point
@@ -167,6 +173,7 @@ def _make_policy(
             num_options,
             spec.shape[0],
             bounds=(spec.low, spec.high) if isinstance(spec, Bounded) else None,
+            shared_head=shared_head,
             keys=keys,
             **gaussian,
         )

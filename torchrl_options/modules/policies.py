@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, exploring, orthogonal
+from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, OptionHead, exploring
 from torchrl_options.modules.distributions import (
     ActionDistribution,
     CategoricalActions,
@@ -45,14 +45,6 @@ class OptionPolicy(KeyedModule):
         tensordict.set(keys.action, action)
         return tensordict.set(keys.action_log_prob, policy.log_prob(action))
 
-    def _make_head(self) -> nn.Linear:
-        outputs = self.num_options * self.action_size
-        return orthogonal(nn.Linear(self.in_features, outputs), HEAD_GAIN)
-
-    def _per_option(self, head: nn.Linear, tensordict: TensorDictBase) -> Tensor:
-        outputs = head(tensordict[self.tensor_keys.features])
-        return outputs.view(*outputs.shape[:-1], self.num_options, self.action_size)
-
 
 class CategoricalOptionPolicy(OptionPolicy):
     """One softmax policy per option. It honours ``action_mask`` where the input has one.
@@ -60,6 +52,7 @@ class CategoricalOptionPolicy(OptionPolicy):
     Args:
         min_prob: the least probability of an allowed action, in acting and learning alike.
         one_hot_dtype: write actions as one-hot vectors of this type instead of as indices.
+        shared_head: make each option's logits an offset from common ones.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -77,6 +70,7 @@ class CategoricalOptionPolicy(OptionPolicy):
         *,
         min_prob: float = 1e-4,
         one_hot_dtype: torch.dtype | None = None,
+        shared_head: bool = False,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(in_features, num_options, num_actions, keys)
@@ -84,10 +78,10 @@ class CategoricalOptionPolicy(OptionPolicy):
             raise UsageError(f"min_prob must be in [0, 1/{num_actions}), got {min_prob}.")
         self.min_prob = min_prob
         self.one_hot_dtype = one_hot_dtype
-        self.logits = self._make_head()
+        self.logits = OptionHead(in_features, (num_options, num_actions), HEAD_GAIN, shared_head)
 
     def get_dist(self, tensordict: TensorDictBase) -> CategoricalActions:
-        logits = self._per_option(self.logits, tensordict)
+        logits = self.logits(tensordict[self.tensor_keys.features])
         mask = tensordict.get(self.tensor_keys.action_mask, None)
         if mask is not None:
             mask = mask.unsqueeze(-2).expand(*mask.shape[:-1], self.num_options, -1)
@@ -102,6 +96,7 @@ class GaussianOptionPolicy(OptionPolicy):
         bounds: the lowest and highest action, each ``[action_size]``. Samples are clipped.
         state_dependent_scale: compute the scale from the features. Otherwise each option
             learns one scale per dimension, the same in every state.
+        shared_head: make each option's mean an offset from a common one.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -122,20 +117,22 @@ class GaussianOptionPolicy(OptionPolicy):
         bounds: tuple[Tensor, Tensor] | None = None,
         state_dependent_scale: bool = False,
         initial_log_scale: float = -0.5,
+        shared_head: bool = False,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(in_features, num_options, action_size, keys)
-        self.loc = self._make_head()
+        head = (in_features, (num_options, action_size), HEAD_GAIN, shared_head)
+        self.loc = OptionHead(*head)
         self.log_scale = nn.Parameter(torch.full((num_options, action_size), initial_log_scale))
-        self.log_scale_shift = self._make_head() if state_dependent_scale else None
+        self.log_scale_shift = OptionHead(*head) if state_dependent_scale else None
         limits = None if bounds is None else torch.stack(bounds).to(self.log_scale)
         self.register_buffer("bounds", limits)
 
     def get_dist(self, tensordict: TensorDictBase) -> GaussianActions:
-        loc = self._per_option(self.loc, tensordict)
+        features = tensordict[self.tensor_keys.features]
+        loc = self.loc(features)
         log_scale: Tensor = self.log_scale
         if self.log_scale_shift is not None:
-            shift = self._per_option(self.log_scale_shift, tensordict)
-            log_scale = (log_scale + shift).clamp(*LOG_SCALE_RANGE)
+            log_scale = (log_scale + self.log_scale_shift(features)).clamp(*LOG_SCALE_RANGE)
         bounds = None if self.bounds is None else (self.bounds[0], self.bounds[1])
         return GaussianActions(loc, log_scale.exp().expand_as(loc), bounds)

@@ -81,11 +81,12 @@ class AgentLoss(LossModule):
         """
         steps = rollout.exclude("next").reshape(-1)
         parts = [
-            self.targets.values(AgentPass(self.agent, chunk), self._view(chunk))
+            self._remember(AgentPass(self.agent, chunk), self._view(chunk))
             for chunk in steps.split(chunk_size or len(steps))
         ]
-        value, arrival = (torch.cat(part).view(rollout.shape) for part in zip(*parts, strict=True))
-        self._write_targets(self._view(rollout), value, arrival)
+        joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        remembered = {name: value.view(rollout.shape) for name, value in joined.items()}
+        self._write_targets(self._view(rollout), remembered)
         return rollout
 
     def chunks(self, steps: TensorDictBase, rows: Tensor, size: int) -> Iterator[TensorDictBase]:
@@ -118,9 +119,15 @@ class AgentLoss(LossModule):
         """The agent's inputs that the environment writes."""
         return [key for key in self.agent.in_keys if key not in self.agent.execution.in_keys]
 
-    def _write_targets(self, batch: Batch, value: Tensor, arrival: Tensor) -> None:
+    def _remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        # Gradients stay on while the networks run, because the terms may reuse this pass.
+        parts = [part.remember(outputs, batch) for part in (self.targets, *self.terms)]
+        return {name: value.detach() for part in parts for name, value in part.items()}
+
+    def _write_targets(self, batch: Batch, remembered: dict[str, Tensor]) -> None:
+        batch.write(**remembered)
         cut = batch.cuts(self._state_keys())
-        self.targets.write(self.agent, batch, cut, value, arrival)
+        self.targets.write(self.agent, batch, cut)
         for term in self.terms:
             term.prepare(batch, cut)
 
@@ -131,7 +138,7 @@ class AgentLoss(LossModule):
         if all(tensordict.get(key, None) is None for key in (keys.advantage, keys.value_target)):
             # Collectors reuse their batches, so targets left in this one would soon be stale.
             batch = self._view(tensordict.copy())
-            self._write_targets(batch, *self.targets.values(outputs, batch))
+            self._write_targets(batch, self._remember(outputs, batch))
         results: dict[str, Tensor] = {}
         for term in terms:
             for name, value in term(outputs, batch).items():

@@ -29,13 +29,16 @@ class Batch:
         self._mask_keys = mask_keys
 
     def __getattr__(self, name: str) -> Tensor:
+        if name.startswith("_"):
+            raise AttributeError(name)
         key = self.key(name)
         value = self.tensordict.get(key, None)
         if value is None:
+            known = hasattr(self.tensor_keys, name)
+            rename = f", or name the entry with loss.set_keys({name}=...)" if known else ""
             raise UsageError(
                 f"The batch has no {key!r}. Collect it with this agent and call "
-                f"loss.add_targets(batch) before splitting it, or name the entry with "
-                f"loss.set_keys({name}=...)."
+                f"loss.add_targets(batch) before splitting it{rename}."
             )
         if name == "action":
             return value
@@ -49,11 +52,11 @@ class Batch:
 
     def key(self, name: str) -> NestedKey:
         """Where the entry ``name`` is stored."""
-        key = getattr(self.tensor_keys, name)
+        key = getattr(self.tensor_keys, name, name)
         return ("next", key) if name in _AFTER_STEP else key
 
     def write(self, **entries: Tensor) -> None:
-        """Store ``[*batch]`` tensors by field name."""
+        """Store ``[*batch]`` tensors by name: a field's, or a new one."""
         for name, value in entries.items():
             self.tensordict.set(self.key(name), value.unsqueeze(-1) if name in _COLUMNS else value)
 
@@ -63,6 +66,14 @@ class Batch:
         masks = [self.tensordict.get(key, None) for key in self._mask_keys]
         found = [mask.view(self.tensordict.shape) for mask in masks if mask is not None]
         return torch.stack(found).all(0) if found else None
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of ``[*batch, ...]`` values over the real steps."""
+        steps = values.reshape(self.tensordict.numel(), *values.shape[self.tensordict.ndim :])
+        if (valid := self.valid) is None:
+            return steps.mean(0)
+        valid = valid.view(-1, *[1] * (steps.ndim - 1))
+        return steps.where(valid, 0.0).sum(0) / valid.sum()
 
     def cuts(self, carried: Iterable[NestedKey]) -> Tensor:
         """The steps that the next column does not continue.

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.objectives import terms
+from torchrl_options.objectives import choice, terms
 from torchrl_options.objectives.base import AgentLoss
 from torchrl_options.objectives.targets import OptionTargets
 
@@ -17,9 +18,14 @@ class OptionCriticLoss(AgentLoss):
 
     Args:
         hellinger_coeff: weight of the mean distance between options, which is maximised.
+        hellinger_target: the distance beyond which a pair of options earns nothing more.
+        selector_entropy_coeff: weight of a learned selector's entropy.
+        double_actor: train termination and selector as one policy, as DAC does. ``loss_choice``
+            then replaces their two terms.
         deliberation_cost: what ending an option costs, in the units of the batch's reward.
         termination_margin: like the cost, but only in the termination term, not in the returns.
-        clip_epsilon: use PPO's clipped surrogate instead of the plain policy gradient.
+        clip_epsilon: use PPO's clipped surrogate instead of the plain policy gradient; with a
+            learned selector, that is PPOC.
         clip_value: clip the value regression to this distance from the rollout's values.
         normalize_advantage: standardise advantages over the rollout when computing them.
         extra_terms: further :class:`Term` instances, such as your own regulariser.
@@ -42,6 +48,9 @@ class OptionCriticLoss(AgentLoss):
         entropy_coeff: float = 0.01,
         critic_coeff: float = 0.5,
         hellinger_coeff: float = 0.0,
+        hellinger_target: float = 1.0,
+        selector_entropy_coeff: float = 0.0,
+        double_actor: bool = False,
         deliberation_cost: float = 0.0,
         termination_margin: float = 0.0,
         clip_epsilon: float | None = None,
@@ -58,10 +67,21 @@ class OptionCriticLoss(AgentLoss):
             terms.EntropyBonus(entropy_coeff),
         ]
         if agent.num_options > 1:
-            parts.append(terms.TerminationGradient(deliberation_cost + termination_margin))
-            if agent.selector is not None and list(agent.selector.parameters()):
-                parts.append(terms.SelectorGradient())
+            learned = agent.selector is not None and bool(list(agent.selector.parameters()))
+            if double_actor:
+                if deliberation_cost or termination_margin:
+                    raise UsageError(
+                        "double_actor has no termination term, so deliberation_cost and "
+                        "termination_margin must be 0. TargetDuration makes its options last."
+                    )
+                parts.append(choice.HighLevelGradient(clip_epsilon, normalize_advantage))
+            else:
+                parts.append(choice.TerminationGradient(deliberation_cost + termination_margin))
+                if learned:
+                    parts.append(choice.SelectorGradient(clip_epsilon, normalize_advantage))
+            if learned and selector_entropy_coeff:
+                parts.append(choice.SelectorEntropy(selector_entropy_coeff))
             if hellinger_coeff:
-                parts.append(terms.HellingerBonus(hellinger_coeff))
+                parts.append(terms.HellingerBonus(hellinger_coeff, hellinger_target))
         targets = OptionTargets(gamma, lmbda, deliberation_cost, normalize_advantage)
         super().__init__(agent, [*parts, *extra_terms], targets, reduction)

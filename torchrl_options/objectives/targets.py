@@ -34,20 +34,19 @@ class OptionTargets:
         if not (0 <= self.gamma <= 1 and 0 <= self.lmbda <= 1):
             raise UsageError(f"gamma and lmbda must be in [0, 1], got {self.gamma}, {self.lmbda}.")
 
-    def values(self, outputs: AgentPass, batch: Batch) -> tuple[Tensor, Tensor]:
+    def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         """Each step's Q(s, option), and the value of arriving there with the previous option."""
-        # Gradients stay on while the networks run, because the terms may reuse this pass.
-        value = functional.pick(outputs.option_values, batch.option)
-        arrival = outputs.arrival_value(batch.previous_option, self.deliberation_cost)
-        return value.detach(), arrival.detach()
+        return {
+            "old_value": functional.pick(outputs.option_values, batch.option),
+            "arrival_value": outputs.arrival_value(batch.previous_option, self.deliberation_cost),
+        }
 
     @torch.no_grad()
-    def write(
-        self, agent: OptionAgent, batch: Batch, cut: Tensor, value: Tensor, arrival: Tensor
-    ) -> None:
-        """Store ``value_target``, ``advantage`` and ``old_value``, given :meth:`values`."""
+    def write(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> None:
+        """Store ``value_target`` and ``advantage`` in a batch that has :meth:`remember`'s."""
+        value = batch.old_value
         # Within an episode the next state is the next column, so its value is already known.
-        next_value = pad(arrival[..., 1:], (0, 1))
+        next_value = pad(batch.arrival_value[..., 1:], (0, 1))
         next_value = self._bootstrap(agent, batch, cut & ~batch.terminated, next_value)
         target = functional.option_lambda_return(
             batch.reward.to(value.dtype),
@@ -61,8 +60,8 @@ class OptionTargets:
         )
         advantage = target - value
         if self.normalize_advantage:
-            advantage = functional.standardize(advantage, batch.valid)
-        batch.write(value_target=target, advantage=advantage, old_value=value)
+            advantage = functional.standardize(advantage, batch.mean)
+        batch.write(value_target=target, advantage=advantage)
 
     def _bootstrap(self, agent: OptionAgent, batch: Batch, needed: Tensor, known: Tensor) -> Tensor:
         """Fill in the arrival values of the next states that the batch does not continue from."""

@@ -1,4 +1,4 @@
-"""The terms of actor-critic and option-critic losses."""
+"""What a term is, and the terms that train the options' policies and the critic."""
 
 from torch import Tensor, nn
 
@@ -31,6 +31,10 @@ class Term(nn.Module):
     def __init__(self, coeff: float = 1.0) -> None:
         super().__init__()
         self.coeff = coeff
+
+    def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        """Values of the networks before the update, which ``batch`` then has by these names."""
+        return {}
 
     def prepare(self, rollout: Batch, cut: Tensor) -> None:
         """Store what needs the whole rollout. ``cut`` marks where episodes break off."""
@@ -94,34 +98,19 @@ class EntropyBonus(Term):
         return {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
 
 
-class TerminationGradient(Term):
-    """Trains the previous option's termination; ``margin`` includes the deliberation cost."""
-
-    def __init__(self, margin: float, coeff: float = 1.0) -> None:
-        super().__init__(coeff)
-        self.margin = margin
-
-    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        termination = functional.pick(outputs.termination, batch.previous_option)
-        value = functional.pick(outputs.option_values, batch.previous_option)
-        loss = functional.termination_loss(termination, value, outputs.state_value, self.margin)
-        return {"loss_termination": self.coeff * loss.masked_fill(batch.is_init, 0.0)}
-
-
-class SelectorGradient(Term):
-    """The policy gradient of a learned selector, at the steps where it chose."""
-
-    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        prob = functional.pick(outputs.option_probs, batch.option)
-        # A running option may lie outside the initiation set, where its probability is zero.
-        log_prob = prob.where(batch.option_started, 1.0).clamp(min=1e-30).log()
-        loss = functional.policy_gradient_loss(log_prob, batch.value_target - outputs.state_value)
-        return {"loss_selector": self.coeff * loss}
-
-
 class HellingerBonus(Term):
-    """Rewards the mean Hellinger distance between the options' policies (Hyun et al. 2019)."""
+    """Rewards the mean Hellinger distance between the options' policies (Hyun et al. 2019).
+
+    A pair earns nothing more beyond the distance ``target``.
+    """
+
+    def __init__(self, coeff: float, target: float = 1.0) -> None:
+        super().__init__(coeff)
+        self.target = target
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        distance = outputs.pairwise_hellinger().mean(-1)
-        return {"loss_hellinger": -self.coeff * distance, "hellinger": distance}
+        distances = outputs.pairwise_hellinger()
+        bonus = distance = distances.mean(-1)
+        if self.target < 1:
+            bonus = distances.clamp(max=self.target).mean(-1)
+        return {"loss_hellinger": -self.coeff * bonus, "hellinger": distance}

@@ -1,6 +1,6 @@
 """Builds a run's parts from its config."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torchrl_options.objectives.auxiliary import (
     OrderInvariance,
     ValuePrediction,
 )
+from torchrl_options.objectives.choice import OccupancyBalance, TargetDuration
 from torchrl_options.objectives.option_critic import OptionCriticLoss
 from torchrl_options.objectives.terms import Term
 from torchrl_options.training.config import Config
@@ -59,8 +60,9 @@ def build_env(config: Config, frames: int = 0, *, evaluation: bool = False) -> V
 
 
 def set_threads(config: Config, env: VectorEnv) -> None:
-    """Small networks gain nothing from torch's threads, which compete with the simulator's."""
-    torch.set_num_threads(config.threads or (torch.get_num_threads() if env.has_images else 1))
+    """Only convolutions on a CPU gain from torch's threads, which compete with the simulator's."""
+    threaded = env.has_images and env.device.type == "cpu"
+    torch.set_num_threads((config.threads or torch.get_num_threads()) if threaded else 1)
 
 
 def build_loss(config: Config, agent: OptionAgent) -> OptionCriticLoss:
@@ -73,6 +75,11 @@ def build_loss(config: Config, agent: OptionAgent) -> OptionCriticLoss:
         extra.append(ValuePrediction(agent, weights.value_coeff))
     if weights.order_coeff is not None:
         extra.append(OrderInvariance(agent, weights.order_coeff, weights.discriminator_hidden_size))
+    clip = config.loss.clip_epsilon
+    if weights.balance_coeff is not None and agent.num_options > 1:
+        extra.append(OccupancyBalance(agent.num_options, weights.balance_coeff, clip))
+    if weights.duration_coeff is not None and agent.num_options > 1:
+        extra.append(TargetDuration(weights.target_duration, weights.duration_coeff, clip))
     return OptionCriticLoss(agent, **asdict(config.loss), extra_terms=extra)
 
 
@@ -87,6 +94,11 @@ def build_learner(config: Config, env: VectorEnv, agent: OptionAgent) -> Learner
         "value": config.value_optimizer,
         "discriminator": config.discriminator_optimizer,
     }
+    ending = [] if agent.termination is None else list(agent.termination.parameters())
+    if update.termination_lr is not None and any(p.requires_grad for p in ending):
+        groups["policy"] = [p for p in groups["policy"] if not any(p is q for q in ending)]
+        groups["termination"] = ending
+        settings["termination"] = replace(config.optimizer, lr=update.termination_lr)
     optimizers = {name: FlatOptimizer(group, settings[name]) for name, group in groups.items()}
     if update.value_epochs is None:
         phases = [Phase(loss, optimizers, update.epochs, update.minibatches)]
@@ -107,7 +119,9 @@ def should_compile(config: Config, env: VectorEnv) -> bool:
     if config.compile is not None:
         return config.compile
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
-    return long_run and env.device.type == "cpu" and not env.has_images
+    return long_run and (
+        env.device.type == "cuda" or (env.device.type == "cpu" and not env.has_images)
+    )
 
 
 def _chunk_size(config: Config, env: VectorEnv) -> int:

@@ -25,6 +25,7 @@ class AgentConfig:
     num_options: int = 1
     encoder: str | None = None
     shared_encoder: bool | None = None
+    shared_heads: bool = False
     hidden_sizes: list[int] = field(default_factory=lambda: [64, 64])
     width: float = 1.0
     selector: str = "epsilon_greedy"
@@ -45,6 +46,9 @@ class LossConfig:
     entropy_coeff: float = 0.01
     critic_coeff: float = 0.5
     hellinger_coeff: float = 0.0
+    hellinger_target: float = 1.0
+    selector_entropy_coeff: float = 0.0
+    double_actor: bool = False
     deliberation_cost: float = 0.0
     termination_margin: float = 0.0
     clip_epsilon: float | None = None
@@ -54,12 +58,15 @@ class LossConfig:
 
 @dataclass
 class AuxiliaryConfig:
-    """Weights of the terms on the policy's features. None leaves a term out."""
+    """Weights and settings of further terms. None leaves a term out."""
 
     advantage_coeff: float | None = None
     value_coeff: float | None = None
     order_coeff: float | None = None
     discriminator_hidden_size: int | None = None
+    balance_coeff: float | None = None
+    duration_coeff: float | None = None
+    target_duration: float = 10.0
 
 
 @dataclass
@@ -70,6 +77,7 @@ class UpdateConfig:
     minibatches: int = 1
     value_epochs: int | None = None
     value_every: int = 1
+    termination_lr: float | None = None
     chunk_size: int | None = None
 
 
@@ -161,7 +169,8 @@ _POSITIVE = (
     *("total_frames", "num_envs", "rollout_length", "threads", "checkpoint_every", "log_every"),
     *("eval_every", "eval_episodes", "agent.width", "loss.clip_epsilon", "loss.clip_value"),
     *("update.epochs", "update.minibatches", "update.value_epochs", "update.value_every"),
-    *("update.chunk_size", "auxiliary.discriminator_hidden_size"),
+    *("update.chunk_size", "update.termination_lr"),
+    *("auxiliary.discriminator_hidden_size", "auxiliary.target_duration", "loss.hellinger_target"),
     *(
         f"{optimizer}.{setting}"
         for optimizer in ("optimizer", "value_optimizer", "discriminator_optimizer")
