@@ -21,7 +21,7 @@ from torchrl_options.training.loop import Run
 def command(tick: Tick, overrides: str) -> None:
     """The loop of ``torchrl-options train``, logging included."""
     with TemporaryDirectory() as folder, ExitStack() as cleanup:
-        run = Run(compose_config(*overrides.split()), Path(folder), False, cleanup)
+        run = Run(compose_config(*overrides.split()), Path(folder), False, cleanup, tro.Ranks())
         for frames in run.updates():
             tick(frames)
 

@@ -27,7 +27,7 @@ class BatchKeys:
     value_target: NestedKey = "value_target"  # float [*batch, 1]
     old_value: NestedKey = "old_value"  # float [*batch, 1]; Q(s, option) before the update
     episode_index: NestedKey = "episode_index"  # int64 [*batch]; one value per episode of a rollout
-    step_index: NestedKey = "step_index"  # int64 [*batch]; grows along an episode
+    step_index: NestedKey = "step_index"  # int64 [*batch]; counts up along an episode
     pair_draw: NestedKey = "pair_draw"  # int64 [*batch]; decides which steps are paired
 
 
@@ -47,6 +47,7 @@ class Keys(BatchKeys):
     action_mask: NestedKey = "action_mask"  # bool [*batch, actions]; True where allowed
 
     # Passed between modules. An agent keeps these out of the batch.
+    sequence_start: NestedKey = "sequence_start"  # bool [*batch, 1]; where to unroll an RNN from
     features: NestedKey = "features"  # float [*batch, width]
     value_features: NestedKey = "value_features"  # float [*batch, width]
     option_values: NestedKey = "option_values"  # float [*batch, K]

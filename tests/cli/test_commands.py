@@ -76,6 +76,16 @@ def test_multirun_gives_each_run_its_folder(tmp_path):
         ("algo=ppo update.minibatches=7", "must divide"),
         ("algo=daac agent.shared_encoder=true", "separate value network"),
         ("device=cuda:99", "device=auto"),
+        ("loss.entropy_coeff=nan", "finite"),
+        ("agent.hidden_sizes=[0]", "positive"),
+        ("agent.recurrent=rnn", "gru"),
+        ("algo=dac loss.deliberation_cost=1", "must be 0"),
+        ("num_envs=1e9 rollout_length=1e4", "Keep num_envs times rollout_length under"),
+        ("extra_terms.x._target_=nowhere.Term", "PYTHONPATH"),
+        ("extra_terms.x._target_=torch.nn.Tanh", "subclass of Term"),
+        ("hydra/launcher=joblib", "--multirun"),
+        ("-m seed=0,1 hydra/launcher=nowhere", "sweeps"),
+        ("absent.yaml", "absent.yaml"),
         ("resume=nowhere", "not a run folder"),
         ("resume=nowhere seed=1", "keeps its seed"),
     ],
@@ -89,6 +99,61 @@ def test_bad_input_gets_one_message_and_writes_nothing(
     assert message in error
     assert error.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_a_launcher_plugin_runs_the_sweep(tmp_path, launcher):
+    sweep = ["train", "-m", "seed=0,1", *SMALL, "threads=1", f"run_dir={tmp_path / 'my sweep'}"]
+    command = [sys.executable, "-m", "torchrl_options", *sweep, f"hydra/launcher={launcher}"]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["my sweep"]
+    finished = sorted(path.parent.name for path in tmp_path.glob("*/*/summary.json"))
+    assert finished == ["seed=0", "seed=1"]
+
+
+SETTINGS = """\
+# Mes réglages
+algo: ppo
+total_frames: 2e6
+checkpoint_every: 2_000_000
+optimizer:
+  lr: 1e-3
+loss.gamma: 0.9
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_yaml_file_reads_like_overrides_however_it_was_saved(tmp_path, encoding, newline):
+    path = tmp_path / "lr=high.yaml"
+    path.write_text(SETTINGS, encoding=encoding, newline=newline)
+    typed = "algo=ppo total_frames=2_000_000 checkpoint_every=2e6 optimizer.lr=0.001 loss.gamma=0.8"
+    assert compose_config(str(path), "loss.gamma=0.8") == compose_config(*typed.split())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"loss:\n\tgamma: 0.9", "Indent with spaces"),
+        (b"# r\xe9glages\nseed: 1", "UTF-8"),
+        (b"- algo", "by name"),
+        (b"loss: {gama: 0.9}", "loss.gamma"),
+        (b"seed: !!python/object/apply:os.getpid []", "Cannot read"),
+    ],
+)
+def test_a_bad_yaml_file_gets_one_message(tmp_path, capsys, content, message):
+    (tmp_path / "bad.yaml").write_bytes(content)
+    assert main(["train", str(tmp_path / "bad.yaml")]) == 2
+    error = capsys.readouterr().err
+    assert (message in error, error.count("\n")) == (True, 1)
+
+
+def test_what_cfg_prints_is_a_settings_file(tmp_path, capsys):
+    assert main(["train", "algo=idaac", "env=Hopper-v5", "--cfg"]) == 0
+    (tmp_path / "all.yaml").write_text(capsys.readouterr().out)
+    assert compose_config(str(tmp_path / "all.yaml")) == compose_config(
+        "algo=idaac", "env=Hopper-v5"
+    )
 
 
 def test_the_hellinger_papers_stated_settings():

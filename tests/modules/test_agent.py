@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 from tensordict import TensorDict
 from torch.testing import assert_close
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneHot, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, OneHot, Unbounded
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_options as tro
@@ -118,11 +118,7 @@ def test_copies_act_alike(clone):
     assert_close(*results)
 
 
-def test_bad_wiring_and_specs_name_the_fix():
-    with pytest.raises(tro.UsageError, match="MultiCategorical"):
-        tro.make_agent(OBSERVATIONS, MultiCategorical([2, 3]))
-    with pytest.raises(tro.UsageError, match=r"Keys\(observation="):
-        tro.make_agent(Composite(pixels=Unbounded((5,))), Categorical(2))
+def test_bad_wiring_names_the_fix():
     with pytest.raises(tro.UsageError, match="value_encoder"):
         tro.OptionAgent(
             encoder=tro.MLPEncoder([5]),

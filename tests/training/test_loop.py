@@ -1,9 +1,5 @@
 import json
-import shutil
-import signal
-from itertools import count
 
-import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -11,24 +7,12 @@ from torch.testing import assert_close
 from torchrl.checkpoint import Checkpoint
 
 import torchrl_options as tro
+from tests.training.runs import run, weights
 from torchrl_options.cli.compose import compose_config
 from torchrl_options.cli.main import ALGORITHMS
-from torchrl_options.envs.four_rooms import FourRooms
 from torchrl_options.envs.tasks import PROCGEN_GAMES
-from torchrl_options.training import checkpoints, run_folder
-from torchrl_options.training.loop import Interrupted, train
-from torchrl_options.training.phases import Learner
-
-SMALL = ("num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "eval_episodes=2")
-
-
-def run(run_dir, *overrides, resume=False):
-    config = compose_config(*SMALL, "env=CartPole-v1", f"run_dir={run_dir}", *overrides)
-    return train(config, resume=resume)
-
-
-def weights(run_dir):
-    return tro.load_agent(run_dir).state_dict()
+from torchrl_options.training import checkpoints
+from torchrl_options.training.loop import train
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v5"])
@@ -56,7 +40,7 @@ def test_every_algorithm_leaves_a_complete_run(tmp_path, algo, env):
 @pytest.mark.parametrize("game", PROCGEN_GAMES)
 def test_every_procgen_game_trains(tmp_path, game, monkeypatch):
     # Some games run for thousands of steps, so only one of them is evaluated, in the next test.
-    monkeypatch.setattr("torchrl_options.training.loop.Run._finish", lambda run: {})
+    monkeypatch.setattr("torchrl_options.training.loop.Run._finish", lambda run, games: {})
     difficulty = ["easy", "hard"][PROCGEN_GAMES.index(game) % 2]
     small = ("agent.width=0.25", "update.minibatches=1", f"task.options.difficulty={difficulty}")
     run(tmp_path, "algo=idaac", f"env=procgen/{game}", *small)
@@ -105,81 +89,18 @@ def test_option_critic_learns_four_rooms(tmp_path):
 
 def test_a_loaded_agent_acts_on_raw_observations_as_the_trained_one_did(tmp_path):
     run(tmp_path, "algo=oc_hd", "env=Hopper-v5")
-    path = checkpoints.latest_checkpoint(tmp_path)
+    path = checkpoints.list_checkpoints(tmp_path)[0]
     env = tro.make_env("Hopper-v5", 3, frame_stack=4, evaluation=True)
     trained = tro.make_agent(env.observation_spec, env.action_spec, 4)
     Checkpoint(agent=trained, env=env).load(path)
-    raw = tro.make_env("Hopper-v5", 3, frame_stack=4, normalize_observations=False)
+    raw = tro.make_env("Hopper-v5", 3, normalize_observations=False)
     results = []
     for each, agent in [(env, trained), (raw, tro.load_agent(tmp_path))]:
         torch.manual_seed(0)
-        results.append(tro.LeanCollector(each, agent, 30).rollout()["action"])
+        results.append(tro.LeanCollector(each, agent, 300).rollout()["action"])
     assert_close(*results, atol=1e-4, rtol=0)
     with pytest.raises(tro.UsageError, match="normalize_observations=False"):
         tro.evaluate(tro.load_agent(tmp_path), env, episodes=1)
-
-
-def test_a_signal_saves_and_resuming_repeats_no_metric(tmp_path, monkeypatch):
-    update = Learner.update
-
-    def interrupt_second_update(learner, *arguments):
-        update(learner, *arguments)
-        if learner.updates == 2:
-            signal.raise_signal(signal.SIGTERM)
-
-    monkeypatch.setattr(Learner, "update", interrupt_second_update)
-    with pytest.raises(Interrupted):
-        run(tmp_path, "algo=idaac")
-    with (tmp_path / "metrics.csv").open("a") as file:
-        file.write("96,loss_objective,1.0\n96,los")  # as a kill after the checkpoint would leave
-    assert run(tmp_path, "algo=idaac", "total_frames=128", resume=True)["frames"] == 128
-    rows = [line.split(",") for line in (tmp_path / "metrics.csv").read_text().splitlines()]
-    assert [row[0] for row in rows if row[1] == "loss_objective"] == ["32", "64", "96", "128"]
-    state = Checkpoint.read_component(checkpoints.latest_checkpoint(tmp_path), "learner")
-    assert state["updates"] == 4
-    assert state["optimizers"]["value"]["state"][0]["step"] == 4 * 9 * 8
-
-
-def test_a_nan_reward_stops_the_run_and_spares_its_checkpoints(tmp_path, monkeypatch):
-    step, calls = FourRooms.step, count()
-
-    def poisoned(rooms, action):
-        result = step(rooms, action)
-        return result._replace(reward=result.reward * np.nan) if next(calls) == 40 else result
-
-    monkeypatch.setattr(FourRooms, "step", poisoned)
-    with pytest.raises(tro.UsageError, match=r"96 frames.*'reward'"):
-        run(tmp_path, "env=FourRooms", "checkpoint_every=32")
-    assert all(value.isfinite().all() for value in weights(tmp_path).values())
-
-
-def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
-    run(tmp_path)
-    expected = weights(tmp_path)
-    shutil.rmtree(tmp_path / "checkpoints")
-    with pytest.raises(tro.UsageError, match="no checkpoint"):
-        run(tmp_path, resume=True)  # a finished run's metrics are not thrown away
-    (tmp_path / "summary.json").unlink()
-    run(tmp_path, resume=True)
-    assert_close(weights(tmp_path), expected, atol=0, rtol=0)
-
-
-def test_a_folder_that_is_used_or_in_use_is_refused(tmp_path):
-    run(tmp_path)
-    before = (tmp_path / "summary.json").read_text()
-    with pytest.raises(tro.UsageError, match="resume="):
-        run(tmp_path)
-    with run_folder.claim(tmp_path, resume=True), pytest.raises(tro.UsageError, match="Another"):
-        run(tmp_path, resume=True)
-    assert (tmp_path / "summary.json").read_text() == before
-
-
-def test_a_newer_checkpoint_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as future:
-        future.setattr(checkpoints, "FORMAT_VERSION", 99)
-        run(tmp_path)
-    with pytest.raises(tro.UsageError, match="Upgrade"):
-        tro.load_agent(tmp_path)
 
 
 def test_tensorboard_gets_the_same_metrics(tmp_path):

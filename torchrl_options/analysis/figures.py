@@ -18,6 +18,7 @@ from torchrl_options.modules.distributions import (
     ActionDistribution,
     CategoricalActions,
     GaussianActions,
+    MultiCategoricalActions,
 )
 
 
@@ -129,6 +130,8 @@ def plot_policies(
     pictures: Sequence[np.ndarray] = (),
 ) -> Figure:
     """All options' action distributions (``[states, K, n]``) under a picture of each state."""
+    if isinstance(policies, MultiCategoricalActions):  # its choices are drawn side by side
+        policies = CategoricalActions(torch.cat([part.log_probs for part in policies.parts], -1))
     count = len(option)
     figure, grid = style.panels(count * (2 if pictures else 1), 2.8, columns=count)
     for axes, picture in zip(grid, pictures, strict=False):

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from torchrl_options.analysis import style
 from torchrl_options.envs.four_rooms import CELLS, EAST_DOORWAY, LAYOUT, MOVES
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 
 
 @torch.no_grad()

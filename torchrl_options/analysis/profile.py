@@ -7,7 +7,8 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrl_options.analysis import statistics
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 
 # An option is in use from this fraction of an even share: 10% of the steps, with four options.
 IN_USE = 0.4

@@ -13,7 +13,8 @@ from torchrl_options.analysis.page import Row, Section
 from torchrl_options.analysis.profile import OptionProfile
 from torchrl_options.envs.four_rooms import CELLS
 from torchrl_options.functional import option_pairs
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.modules.distributions import CategoricalActions
 
 OPTION_METRICS = {

@@ -1,11 +1,14 @@
 """The commands. Each takes its arguments and returns an exit status."""
 
+import errno
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from torchrl_options.cli import compose
+from torchrl_options.cli import compose, launch
+from torchrl_options.cli.main import INTERRUPTED, reported
 from torchrl_options.errors import UsageError
 from torchrl_options.training import evaluation, loop, run_folder
 from torchrl_options.training.config import BOOKKEEPING, flatten
@@ -32,28 +35,37 @@ class EvaluateSettings:
 
 
 def train(arguments: Sequence[str], multirun: bool, report: bool, cfg: bool, trust: bool) -> int:
-    for job in compose.plan_jobs(arguments, multirun, trust):
-        if cfg:
-            print(compose.to_yaml(job.config))
-            continue
-        try:
-            summary = loop.train(job.config, resume=job.resume)
-        except loop.Interrupted as stop:
-            resume = shlex.quote(f"resume={stop}")
-            print(f"Stopped and saved. To continue: torchrl-options train {resume}")
-            return 130
-        speed = f"{summary['frames_per_second']:,.0f} frames/s"
-        print(f"{_describe(summary)}\nTrained at {speed}. Saved in {summary['run_dir']}")
-        if report:
-            _report(Path(summary["run_dir"]), trust=True)
-    return 0
+    launcher = [argument for argument in arguments if launch.is_hydra_override(argument)]
+    if launcher and not multirun:
+        raise UsageError(f"{launcher[0]} applies to sweeps. Add --multirun.")
+    jobs = compose.plan_jobs([word for word in arguments if word not in launcher], multirun, trust)
+    if cfg:
+        print(*(compose.to_yaml(job.config) for job in jobs), sep="---\n")
+        return 0
+    folders = [run_folder.run_dir_of(job.config) for job in jobs]
+    for job, folder in zip(jobs, folders, strict=True):
+        job.config.run_dir = str(folder)
+    if launcher:
+        launch.launch(
+            lambda index: reported(_train, jobs[index], report),
+            len(jobs),
+            folders[0].parent,
+            launcher,
+        )
+        unfinished = [str(each) for each in folders if run_folder.read_summary(each) is None]
+        if unfinished:
+            raise UsageError(
+                f"These runs did not finish: {', '.join(unfinished)}. {_how_to_go_on(jobs[0])}"
+            )
+        return 0
+    return next((status for job in jobs if (status := _train(job, report))), 0)
 
 
 def evaluate(arguments: Sequence[str], trust: bool) -> int:
     run_dir, settings = Path(arguments[0]), compose.read_settings(EvaluateSettings, arguments[1:])
     config = replace(compose.stored_config(run_dir), seed=settings.seed, device=settings.device)
     compose.check_trust(config, trust)
-    run = TrainedRun(run_dir, config)
+    run = TrainedRun(run_dir, config, trust)
     if settings.video:
         from torchrl_options.analysis.video import write_video
 
@@ -105,13 +117,41 @@ def compare(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _train(job: compose.Job, report: bool) -> int:
+    try:
+        summary = loop.train(job.config, resume=job.continues())
+    except loop.Interrupted:
+        if os.environ.get("RANK", "0") == "0":
+            print(f"Stopped and saved. {_how_to_go_on(job)}")
+        return INTERRUPTED
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        full = f"The disk is full. {error.strerror}. Earlier checkpoints are unharmed."
+        raise UsageError(f"{full} Free some space. {_how_to_go_on(job)}") from error
+    if summary is not None:
+        speed = f"{summary['frames_per_second']:,.0f} frames/s"
+        print(f"{_describe(summary)}\nTrained at {speed}. Saved in {job.config.run_dir}")
+        if report:
+            _report(run_folder.run_dir_of(job.config), trust=True)
+    return 0
+
+
+def _how_to_go_on(job: compose.Job) -> str:
+    run_dir = run_folder.run_dir_of(job.config)
+    if job.in_sweep:
+        return f"To continue, repeat the command with {shlex.quote(f'run_dir={run_dir.parent}')}"
+    flag = " --trust" * bool(compose.named_code(job.config))
+    return f"To continue: torchrl-options train {shlex.quote(f'resume={run_dir}')}{flag}"
+
+
 def _report(run_dir: Path, trust: bool) -> None:
     # Matplotlib and scikit-learn take seconds to import, which training should not wait for.
     from torchrl_options.training.report import write_report
 
     config = compose.stored_config(run_dir)
     compose.check_trust(config, trust)
-    print(f"Report: {write_report(run_dir, config)}")
+    print(f"Report: {write_report(run_dir, config, trust)}")
 
 
 def _describe(result: dict) -> str:

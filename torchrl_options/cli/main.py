@@ -2,16 +2,19 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
+from textwrap import fill
+from typing import Any
 
 from torchrl_options.errors import UsageError
 
+INTERRUPTED = 130
 ALGORITHMS = sorted(path.stem for path in (Path(__file__).parent / "config/algo").glob("*.yaml"))
 
 EXAMPLES = f"""\
-algorithms: {", ".join(ALGORITHMS)}
+{fill(", ".join(ALGORITHMS), 88, initial_indent="algorithms: ", subsequent_indent=" " * 12)}
 tasks:      any Gymnasium id, <module>:<id>, procgen/<game>, FourRooms, Corridor
 settings of train:
             seed, total_frames, num_envs, rollout_length, run_dir, backend, device,
@@ -22,15 +25,19 @@ settings of evaluate:
 
 examples:
   torchrl-options train algo=oc_hd env=Hopper-v5 seed=0 total_frames=2e6 run_dir=runs/hopper
+  torchrl-options train algo=balanced_options env=Walker2d-v5 --report
   torchrl-options train algo=idaac env=procgen/bigfish
   torchrl-options train --multirun algo=oc,oc_hd env=CartPole-v1 seed=0,1,2 run_dir=runs/sweep
+  torchrl-options train --multirun seed=0,1,2 threads=1 hydra/launcher=joblib
+  torchrl-options train my_settings.yaml seed=1
   torchrl-options train resume=runs/hopper
+  torchrun --standalone --nproc-per-node=2 -m torchrl_options train algo=ppo env=Hopper-v5
   torchrl-options evaluate runs/hopper episodes=100 option=2 video=true
   torchrl-options report runs/hopper
   torchrl-options compare runs/sweep out=sweep.html
 """
 COMMANDS = {
-    "train": ("train an agent", "key=value"),
+    "train": ("train an agent", "FILE.yaml key=value"),
     "evaluate": ("play a run's newest agent and print its return", "RUN_DIR key=value"),
     "report": ("write report.html in each run's folder", "RUN_DIR"),
     "compare": ("compare the runs in these folders", "FOLDER"),
@@ -46,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, epilog=EXAMPLES, formatter_class=layout)
         command.add_argument("arguments", nargs="*" if name == "train" else "+", metavar=usage)
         if name != "compare":
-            trust = "let a stored run import the module of its <module>:<id> task"
+            trust = "let a stored run import the code it names: a <module>:<id> task or a _target_"
             command.add_argument("--trust", action="store_true", help=trust)
     train = commands.choices["train"]
     train.add_argument("-m", "--multirun", action="store_true", help="run every combination")
@@ -55,9 +62,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     # argparse leaves over the arguments that follow a flag.
     parsed, more = parser.parse_known_args(argv)
     flags = vars(parsed)
-    run = getattr(import_module("torchrl_options.cli.commands"), flags.pop("command"))
+    name, arguments = flags.pop("command"), [*flags.pop("arguments"), *more]
+    return reported(_run, name, arguments, **flags)
+
+
+def reported(function: Callable[..., int], *arguments: Any, **settings: Any) -> int:
+    """The exit status of ``function``; what a user can fix or has asked for gets no traceback."""
     try:
-        return run([*flags.pop("arguments"), *more], **flags)
+        return function(*arguments, **settings)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        print(
+            "Interrupted. A run continues from its last checkpoint with resume=.", file=sys.stderr
+        )
+        return INTERRUPTED
+
+
+def _run(name: str, arguments: Sequence[str], **flags: bool) -> int:
+    # Importing torch takes seconds, which --help must not wait for.
+    return getattr(import_module("torchrl_options.cli.commands"), name)(arguments, **flags)

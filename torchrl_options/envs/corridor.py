@@ -1,6 +1,7 @@
 """Corridor: a small pixel diagnostic for generalisation across levels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,6 +56,14 @@ class Corridor(Simulator):
         ended = (~passed | (self._gate == length)).numpy()
         reward = (passed * FULL_SCORE / length).numpy()
         return Step(self._render().numpy(), reward, ended, np.zeros_like(ended), ended.copy())
+
+    def state_dict(self) -> dict[str, Any]:
+        places = torch.stack([self._level, self._gate, self._answer])
+        return {"rng": self._generator.get_state(), "places": places}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._generator.set_state(state["rng"])
+        self._level, self._gate, self._answer = state["places"].clone()
 
     def _random(self, high: int, count: int) -> Tensor:
         return torch.randint(high, (count,), generator=self._generator)

@@ -7,11 +7,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import FlattenObservation, TransformAction
 
 from torchrl_options.envs.simulator import Simulator, Step
+from torchrl_options.envs.wrappers import standardize_spaces
 from torchrl_options.errors import UsageError
 
 
@@ -78,7 +77,14 @@ class GymnasiumSimulator(ExternalSimulator):
 
     def __init__(self, envs: VectorEnv, seeds: Any, episodic_life: bool = False) -> None:
         super().__init__(envs, episodic_life)
-        envs.reset(seed=seeds)
+        self.action_mask = envs.reset(seed=seeds)[1].get("action_mask")
+
+    def step(self, action: np.ndarray) -> Step:
+        step = super().step(action)
+        if self.action_mask is not None:
+            # A task may leave the mask out of its last step.
+            self.action_mask = self._info.get("action_mask", self.action_mask)
+        return step
 
     def render(self) -> np.ndarray | None:
         if self.envs.render_mode != "rgb_array":
@@ -92,7 +98,10 @@ class GymnasiumSimulator(ExternalSimulator):
             ) from error
 
     def _restart(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        observation, info = self.envs.reset(options={"reset_mask": np.isin(self._all, rows)})
+        chosen = np.isin(self._all, rows)
+        observation, info = self.envs.reset(options={"reset_mask": chosen})
+        if self.action_mask is not None:
+            self.action_mask = np.where(chosen[:, None], info["action_mask"], self.action_mask)
         return observation[rows], info["lives"][rows] if self._episodic_life else None
 
 
@@ -108,12 +117,7 @@ def make_gymnasium(seeds: Sequence[int], *, env_id: str, **options: Any) -> Simu
     """Any Gymnasium task. Observations that are not arrays are flattened into one."""
 
     def make_one() -> gymnasium.Env:
-        env = gymnasium.make(env_id, **options)
-        if not isinstance(env.observation_space, Box):
-            env = FlattenObservation(env)
-        if isinstance(env.action_space, Discrete) and (start := env.action_space.start):
-            env = TransformAction(env, lambda index: index + start, Discrete(env.action_space.n))
-        return env
+        return standardize_spaces(gymnasium.make(env_id, **options))
 
     try:
         envs = SyncVectorEnv([make_one] * len(seeds), autoreset_mode=AutoresetMode.DISABLED)

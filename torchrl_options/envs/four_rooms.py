@@ -1,6 +1,7 @@
 """Four Rooms (Sutton et al. 1999), batched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -66,6 +67,14 @@ class FourRooms(Simulator):
         out_of_time = (self._steps >= self.max_steps) & ~reached
         reward = reached.astype(np.float32)
         return Step(self._one_hot[self._cell], reward, reached, out_of_time, reached | out_of_time)
+
+    def state_dict(self) -> dict[str, Any]:
+        rng = self._rng.bit_generator.state
+        return {"rng": rng, "cell": self._cell.copy(), "steps": self._steps.copy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._cell, self._steps = state["cell"].copy(), state["steps"].copy()
 
     def render(self) -> np.ndarray:
         picture = np.full((len(LAYOUT), len(LAYOUT), 3), 90, np.uint8)

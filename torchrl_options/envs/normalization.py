@@ -30,6 +30,19 @@ class RunningMoments:
         self.mean = self.mean + np.add.reduce(before) / self.count
         self.squares = self.squares + np.add.reduce(before * (rows - self.mean))
 
+    def sums(self, origin: np.ndarray) -> np.ndarray:
+        """The count, sum and sum of squares about ``origin``. Those of separate rows add up."""
+        offset = self.mean - origin
+        first = self.count * offset
+        return np.hstack([self.count, first.ravel(), (self.squares + first * offset).ravel()])
+
+    def load_sums(self, sums: np.ndarray, origin: np.ndarray) -> None:
+        """Become the statistics that have these :meth:`sums`."""
+        first, second = sums[1:].reshape(2, *self.mean.shape)
+        self.count = float(sums[0])
+        self.mean = origin + first / self.count
+        self.squares = np.maximum(second - first * first / self.count, 0.0)
+
     def state_dict(self) -> dict[str, Tensor]:
         return {name: torch.tensor(np.asarray(value)) for name, value in vars(self).items()}
 

@@ -1,8 +1,8 @@
 """The interface that every vector simulator is adapted to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -22,10 +22,14 @@ class Simulator(ABC):
     """A batch of environments that never resets by itself. The spaces are one environment's.
 
     Arrays that it returns belong to the caller: it does not write to them again.
+
+    Attributes:
+        action_mask: the actions that each environment allows now, if the task restricts them.
     """
 
     observation_space: Space
     action_space: Space
+    action_mask: np.ndarray | None = None
 
     @abstractmethod
     def reset(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -42,6 +46,14 @@ class Simulator(ABC):
     def render(self) -> np.ndarray | None:
         """An RGB picture of the first environment, if the simulator was built to draw one."""
         return None
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """What it takes to go on from here. None if the simulator cannot be saved."""
+        return None
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a :meth:`state_dict`."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release threads and processes."""

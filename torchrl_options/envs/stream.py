@@ -1,12 +1,17 @@
 """Preprocessing, applied to a whole batch of simulator output at once."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from torchrl_options.envs.normalization import RunningMoments, clip_to_float32
 from torchrl_options.envs.simulator import Simulator, Step
 from torchrl_options.errors import UsageError, check_choice
+
+_RUNNING = ("raw_return", "_frames", "_discounted_return", "_mid_game")
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ class Stream:
     def step(self, action: np.ndarray) -> Step:
         """Step every environment."""
         frames, reward, terminated, truncated, game_over = self.simulator.step(action)
+        _check_finite(reward, "reward")
         self.raw_return = self.raw_return + reward
         self._mid_game = terminated & ~game_over
         frames = self._count(frames)
@@ -88,9 +94,24 @@ class Stream:
             frames = self._frames = np.concatenate([self._frames[..., 1:, :], frames], -2)
         return Step(self._present(frames), self._treat(reward), terminated, truncated, game_over)
 
+    def moments(self) -> dict[str, RunningMoments]:
+        """The normalisers' statistics."""
+        return {"observations": self.observation_moments, "returns": self.return_moments}
+
+    def episodes_state(self) -> dict[str, Any] | None:
+        """What it takes to go on with the running episodes, if the simulator can be saved."""
+        if (simulator := self.simulator.state_dict()) is None:
+            return None
+        return {"simulator": simulator} | {name: getattr(self, name).copy() for name in _RUNNING}
+
+    def load_episodes_state(self, state: Mapping[str, Any]) -> None:
+        self.simulator.load_state_dict(state["simulator"])
+        vars(self).update({name: state[name].copy() for name in _RUNNING})
+
     def _count(self, frame: np.ndarray) -> np.ndarray:
         """Add new frames to the statistics, and give them the axis on which frames stack."""
         frame = frame.reshape(-1, *self._frame_shape)
+        _check_finite(frame, "observation")
         if self.preprocessing.normalize_observations and not self.preprocessing.frozen:
             self.observation_moments.update(frame)
         return frame[..., None, :]
@@ -109,3 +130,10 @@ class Stream:
             return clip_to_float32(reward / self.return_moments.scale)
         reward = np.sign(reward) if self.preprocessing.rewards == "sign" else reward
         return reward.astype(np.float32)
+
+
+def _check_finite(values: np.ndarray, name: str) -> None:
+    """Stop before the statistics take a bad value in, or clipping hides it."""
+    if values.dtype.kind == "f" and not math.isfinite(np.add.reduce(values, None, float)):
+        bad = values[~np.isfinite(values)]
+        raise UsageError(f"The task gave a non-finite {name}: {bad[:3]}. Fix or wrap the task.")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_options.envs.simulator import SimulatorFactory
@@ -20,8 +20,8 @@ from torchrl_options.keys import GAME_OVER, RAW_RETURN
 class VectorEnv(EnvBase):
     """A batch of environments, one per seed, with preprocessing. :func:`make_env` builds it.
 
-    Beside TorchRL's usual entries it writes ``is_init``, ``raw_return`` and ``game_over``. Its
-    ``state_dict`` holds the normalisers.
+    Beside TorchRL's usual entries it writes ``is_init``, ``raw_return``, ``game_over`` and the
+    task's ``action_mask``, if it has one. Its ``state_dict`` holds the normalisers.
 
     Attributes:
         stream: the same steps as NumPy arrays.
@@ -51,6 +51,8 @@ class VectorEnv(EnvBase):
             RAW_RETURN: Unbounded((count, 1)),
             GAME_OVER: flag.clone(),
         }
+        if (mask := self.stream.simulator.action_mask) is not None:
+            observations["action_mask"] = Categorical(2, mask.shape, dtype=torch.bool)
         self.observation_spec = Composite(observations, shape=(count,))
         single_action = action_spec_of(self.stream.simulator.action_space)
         self.action_spec = single_action.expand(count, *single_action.shape)
@@ -69,14 +71,11 @@ class VectorEnv(EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {
-            "observations": self.stream.observation_moments.state_dict(),
-            "returns": self.stream.return_moments.state_dict(),
-        }
+        return {name: moments.state_dict() for name, moments in self.stream.moments().items()}
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        self.stream.observation_moments.load_state_dict(state["observations"])
-        self.stream.return_moments.load_state_dict(state["returns"])
+        for name, moments in self.stream.moments().items():
+            moments.load_state_dict(state[name])
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         step = self.stream.step(tensordict["action"].numpy(force=True))
@@ -113,6 +112,8 @@ class VectorEnv(EnvBase):
         columns[RAW_RETURN] = self.stream.raw_return.astype(np.float32)
         entries = {name: torch.from_numpy(column[:, None]) for name, column in columns.items()}
         entries["observation"] = torch.tensor(observation)  # a copy: transforms may write to it
+        if (mask := self.stream.simulator.action_mask) is not None:
+            entries["action_mask"] = torch.tensor(mask)
         return TensorDict(entries, self.batch_size, device=self.device)
 
 
@@ -127,4 +128,9 @@ def action_spec_of(space: Space) -> TensorSpec:
         return Categorical(int(space.n))
     if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):
         return Bounded(torch.tensor(space.low), torch.tensor(space.high), dtype=torch.float32)
-    raise UsageError(f"Unsupported action space {space}. It must be Discrete or a float Box.")
+    if isinstance(space, MultiDiscrete) and space.nvec.ndim == 1:
+        return MultiCategorical(space.nvec.tolist(), remove_singleton=False)
+    raise UsageError(
+        f"Unsupported action space {space}. It must be Discrete, a vector of MultiDiscrete or "
+        "MultiBinary, or a float Box."
+    )

@@ -3,6 +3,7 @@
 from torchrl_options.functional.distances import (
     hellinger_categorical,
     hellinger_gaussian,
+    hellinger_of_product,
     kl_categorical,
     kl_gaussian,
     option_pairs,
@@ -41,6 +42,7 @@ __all__ = [
     "floored_log_softmax",
     "hellinger_categorical",
     "hellinger_gaussian",
+    "hellinger_of_product",
     "kl_categorical",
     "kl_gaussian",
     "one_hot",

@@ -35,6 +35,13 @@ def hellinger_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: T
     return _safe_sqrt(-torch.expm1(log_overlap))
 
 
+def hellinger_of_product(distances: Tensor) -> Tensor:
+    """Hellinger distance between two products of independent factors, from the factors' own."""
+    largest = 1 - torch.finfo(distances.dtype).eps
+    log_overlap = torch.log1p(-distances.square().clamp(max=largest)).sum(-1)
+    return _safe_sqrt(-torch.expm1(log_overlap))
+
+
 def kl_categorical(p: Tensor, q: Tensor) -> Tensor:
     """KL(p || q) between two vectors of probabilities; infinite where only ``q`` is zero."""
     check_same_shape(p, q)

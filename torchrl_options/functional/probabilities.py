@@ -78,4 +78,4 @@ def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores
     check_same_shape(scores, mask)
-    return scores.masked_fill(~mask, LOG_ZERO)
+    return scores.masked_fill(mask.logical_not(), LOG_ZERO)  # Gymnasium's masks are int8

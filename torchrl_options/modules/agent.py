@@ -1,17 +1,18 @@
-"""The agent, and one lazy forward pass through it."""
+"""The agent: its parts, wired by their keys."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
-from tensordict import NestedKey, TensorDictBase, unravel_key
+import torch
+from tensordict import NestedKey, TensorDictBase, unravel_key_list
 from tensordict.nn import TensorDictModuleBase
-from torch import Tensor, nn
+from torch import nn
 
-from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import KeyedModule
-from torchrl_options.modules.distributions import ActionDistribution
+from torchrl_options.modules.adapter import ModuleEncoder
+from torchrl_options.modules.agent_pass import AgentPass
+from torchrl_options.modules.base import KeyedModule, carried_keys, carried_spec
 from torchrl_options.modules.execution import CallAndReturn
 from torchrl_options.modules.policies import OptionPolicy
 
@@ -19,8 +20,8 @@ from torchrl_options.modules.policies import OptionPolicy
 class OptionAgent(KeyedModule):
     """A policy for TorchRL collectors, wired from its parts by their keys.
 
-    Calling it writes the option and the action, and nothing else: features stored in a batch
-    would carry no gradient. A flat agent has one option, no selector and no termination.
+    Calling it writes only the option, the action and any recurrent state: features stored in a
+    batch would carry no gradient. A flat agent has one option, no selector and no termination.
 
     Args:
         encoder: writes ``features``.
@@ -29,6 +30,10 @@ class OptionAgent(KeyedModule):
         value_encoder: writes ``value_features``; leave it out if the critic reads ``features``.
         selector: writes ``option_probs``.
         termination: writes ``termination``.
+        preprocessor: writes what the encoders read. :func:`load_agent` adds one.
+
+    Attributes:
+        recurrent: whether an encoder carries a state from step to step.
 
     Examples:
         >>> import torchrl_options as tro
@@ -53,13 +58,14 @@ class OptionAgent(KeyedModule):
         value_encoder: TensorDictModuleBase | None = None,
         selector: TensorDictModuleBase | None = None,
         termination: TensorDictModuleBase | None = None,
+        preprocessor: TensorDictModuleBase | None = None,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(keys or policy.tensor_keys)
         self.num_options = policy.num_options
-        self.normalizes_observations = False  # set by load_agent
-        self.encoder = encoder
-        self.value_encoder = value_encoder
+        self.preprocessor = preprocessor
+        self.encoder = self._unrollable(encoder, self.tensor_keys.features)
+        self.value_encoder = self._unrollable(value_encoder, self.tensor_keys.value_features)
         self.critic = critic
         self.selector = selector
         self.termination = termination
@@ -70,7 +76,17 @@ class OptionAgent(KeyedModule):
         self.writers = {key: name for name, part in parts.items() for key in part.out_keys}
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
         self.in_keys = [key for key in reads if key not in self.writers]
-        self.out_keys = [*self.execution.out_keys, *policy.out_keys]
+        encoders = [part for part in (self.encoder, self.value_encoder) if part is not None]
+        memory = [key for part in encoders for key in carried_keys(part)]
+        if len(set(memory)) < len(memory):
+            raise UsageError(
+                f"Both encoders keep their state in {memory[0]!r}. Rename one's, or wrap it: "
+                "ModuleEncoder(value_encoder, 'value_features', state_prefix='value_')."
+            )
+        self.recurrent = bool(memory)
+        carried = [("next", key) for part in parts.values() for key in carried_keys(part)]
+        written = [*self.execution.out_keys, *policy.out_keys, *carried]
+        self.out_keys = list(dict.fromkeys(unravel_key_list(written)))
         self._check_wiring([*reads, self.tensor_keys.option_values])
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -78,6 +94,12 @@ class OptionAgent(KeyedModule):
         for key in self.out_keys:
             tensordict.set(key, outputs[key])
         return tensordict
+
+    def initial_state(self, *batch_size: int) -> TensorDictBase:
+        """Every input of an episode's first step but the observation, for stepping by hand."""
+        state = carried_spec(self).zero(batch_size)
+        state.set(self.tensor_keys.is_init, torch.ones(*batch_size, 1, dtype=torch.bool))
+        return state.to(next(self.parameters()).device)
 
     def step(self, frames: int) -> None:
         """Advance the selector's schedule, if it has one. Call it after each update."""
@@ -99,6 +121,11 @@ class OptionAgent(KeyedModule):
         parts = [part for part in (self.value_encoder, self.critic) if part is not None]
         return [parameter for part in parts for parameter in part.parameters()]
 
+    def _unrollable(self, encoder: Any, out_key: NestedKey) -> Any:
+        if encoder is None or isinstance(encoder, ModuleEncoder) or not carried_keys(encoder):
+            return encoder
+        return ModuleEncoder(encoder, out_key, keys=self.tensor_keys)
+
     def _check_wiring(self, needed: Iterable[NestedKey]) -> None:
         keys = self.tensor_keys
         fixes = {
@@ -112,93 +139,3 @@ class OptionAgent(KeyedModule):
         for key in needed:
             if key in fixes and key not in self.writers:
                 raise UsageError(f"No part of the agent writes {key!r}. Give {fixes[key]}.")
-
-
-class AgentPass:
-    """One forward pass of an agent. Each part runs at most once, and only if something reads it.
-
-    So acting skips a critic that the selector does not need, and a value update skips the policy
-    network. Whatever the input holds under a part's output key is ignored, and left as it is.
-
-    Examples:
-        >>> import torchrl_options as tro
-        >>> env = tro.make_env("FourRooms", num_envs=2)
-        >>> agent = tro.make_agent(env.observation_spec, env.action_spec, num_options=4)
-        >>> AgentPass(agent, env.reset()).termination.shape
-        torch.Size([2, 4])
-    """
-
-    def __init__(self, agent: OptionAgent, tensordict: TensorDictBase) -> None:
-        self.agent = agent
-        self._keys = agent.tensor_keys
-        self._scratch = tensordict.exclude("next").copy()
-        self._finished: list[str] = []
-        self._policies: ActionDistribution | None = None
-
-    def __getitem__(self, key: NestedKey) -> Tensor:
-        """The tensor that some part of the agent writes under ``key``."""
-        self._compute(unravel_key(key))
-        return self._scratch[key]
-
-    @property
-    def features(self) -> Tensor:
-        """The policy encoder's output, ``[*batch, width]``."""
-        return self[self._keys.features]
-
-    @property
-    def option_values(self) -> Tensor:
-        """Q(s, ω), ``[*batch, K]``."""
-        return self[self._keys.option_values]
-
-    @property
-    def option_probs(self) -> Tensor:
-        """μ(ω | s), ``[*batch, K]``."""
-        return self[self._keys.option_probs]
-
-    @property
-    def termination(self) -> Tensor:
-        """β(s, ω), ``[*batch, K]``."""
-        return self[self._keys.termination]
-
-    @property
-    def state_value(self) -> Tensor:
-        """V(s), the mean of Q under μ, ``[*batch]``."""
-        if self.agent.num_options == 1:
-            return self.option_values.squeeze(-1)
-        return (self.option_probs * self.option_values).sum(-1)
-
-    @property
-    def policies(self) -> ActionDistribution:
-        """The action distributions of all options."""
-        if self._policies is None:
-            self._compute(self._keys.features)
-            self._policies = self.agent.policy.get_dist(self._scratch)
-        return self._policies
-
-    def pairwise_hellinger(self) -> Tensor:
-        """The distance between each pair of options, ``[*batch, K(K-1)/2]``."""
-        first, second = self.policies.pairs()
-        return first.hellinger(second)
-
-    def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
-        """Each option's probability of running here, whether kept or drawn, ``[*batch, K]``."""
-        termination = functional.pick(self.termination, previous_option).masked_fill(is_init, 1.0)
-        return functional.choice_probs(self.option_probs, termination, previous_option)
-
-    def arrival_value(self, option: Tensor, cost: float) -> Tensor:
-        """U(s, ω), the value of reaching these states with ``option`` running, ``[*batch]``."""
-        option_value = functional.pick(self.option_values, option)
-        if self.agent.num_options == 1:
-            return option_value
-        termination = functional.pick(self.termination, option)
-        return functional.arrival_value(option_value, self.state_value, termination, cost)
-
-    def _compute(self, key: NestedKey) -> None:
-        name = self.agent.writers.get(key)
-        if name is None or name in self._finished:
-            return
-        self._finished.append(name)
-        part = getattr(self.agent, name)
-        for needed in part.in_keys:
-            self._compute(needed)
-        self._scratch = part(self._scratch)

@@ -1,11 +1,15 @@
-"""What the modules share: key handling, initialisation and the exploration mode."""
+"""What the modules share: key handling, carried state, initialisation and the exploration mode."""
 
 from math import prod
 from typing import TypeVar
 
+from tensordict import NestedKey, unravel_key
 from tensordict.nn import TensorDictModuleBase
 from tensordict.nn.probabilistic import InteractionType, interaction_type
 from torch import Tensor, nn
+from torchrl.data import Composite
+from torchrl.envs import TensorDictPrimer
+from torchrl.modules import get_env_transforms_from_module
 
 from torchrl_options.keys import Keys
 
@@ -52,6 +56,21 @@ class OptionHead(nn.Linear):
         if self.shared is None:
             return outputs
         return outputs + self.shared(features).view(*batch, 1, *self.shape[1:])
+
+
+def carried_keys(module: TensorDictModuleBase) -> list[NestedKey]:
+    """The entries that ``module`` writes under "next", to read them back at the next step."""
+    nested = [key for key in module.out_keys if isinstance(key, tuple) and key[0] == "next"]
+    return [unravel_key(key[1:]) for key in nested]
+
+
+def carried_spec(module: nn.Module) -> Composite:
+    """The specs of those entries, for one environment."""
+    spec, primers = Composite(), get_env_transforms_from_module(module)
+    for primer in primers.modules():
+        if isinstance(primer, TensorDictPrimer):
+            spec.update(primer.primers)
+    return spec
 
 
 def exploring() -> bool:

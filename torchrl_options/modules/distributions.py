@@ -4,6 +4,7 @@ They are plain holders of tensors. ``torch.distributions`` costs more to build t
 network costs to run, and has neither the Hellinger distance nor clipping.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -89,7 +90,59 @@ class CategoricalActions:
         return functional.one_hot(index, self.log_probs.shape[-1]).to(self.one_hot_dtype)
 
     def _index(self, action: Tensor) -> Tensor:
-        return action.long() if self.one_hot_dtype is None else action.long().argmax(-1)
+        if self.one_hot_dtype is None:
+            return action.long()
+        if action.shape[-1:] != self.log_probs.shape[-1:]:
+            size = self.log_probs.shape[-1]
+            raise ValueError(f"Expected one-hot actions of size {size}, got {list(action.shape)}.")
+        return action.long().argmax(-1)
+
+
+@dataclass
+class MultiCategoricalActions:
+    """Independent discrete choices, given as a vector of indices or as joined one-hot vectors."""
+
+    parts: list[CategoricalActions]
+    dtype: torch.dtype = torch.int64
+
+    def of_option(self, option: Tensor) -> "MultiCategoricalActions":
+        return MultiCategoricalActions([part.of_option(option) for part in self.parts], self.dtype)
+
+    def pairs(self) -> tuple["MultiCategoricalActions", "MultiCategoricalActions"]:
+        first, second = zip(*(part.pairs() for part in self.parts), strict=True)
+        return MultiCategoricalActions(list(first)), MultiCategoricalActions(list(second))
+
+    def sample(self) -> Tensor:
+        return self._join([part.sample() for part in self.parts])
+
+    def mode(self) -> Tensor:
+        return self._join([part.mode() for part in self.parts])
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return torch.stack([part.log_prob(own) for part, own in self._split(action)]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def hellinger(self, other: "MultiCategoricalActions") -> Tensor:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return functional.hellinger_of_product(torch.stack([p.hellinger(q) for p, q in pairs], -1))
+
+    def kl(self, other: "MultiCategoricalActions") -> Tensor:
+        return torch.stack([p.kl(q) for p, q in zip(self.parts, other.parts, strict=True)]).sum(0)
+
+    def as_vector(self, action: Tensor) -> Tensor:
+        return torch.cat([part.as_vector(own) for part, own in self._split(action)], -1)
+
+    def _join(self, choices: list[Tensor]) -> Tensor:
+        join = torch.stack if self.parts[0].one_hot_dtype is None else torch.cat
+        return join(choices, -1).to(self.dtype)
+
+    def _split(self, action: Tensor) -> Iterator[tuple[CategoricalActions, Tensor]]:
+        if self.parts[0].one_hot_dtype is None:
+            return zip(self.parts, action.unbind(-1), strict=True)
+        sizes = [part.log_probs.shape[-1] for part in self.parts]
+        return zip(self.parts, action.split(sizes, -1), strict=True)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -10,6 +11,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from torchrl_options.errors import UsageError
+from torchrl_options.functional import one_hot
 from torchrl_options.modules.base import orthogonal
 
 
@@ -45,7 +47,10 @@ class Encoder(TensorDictModuleBase):
         self.out_keys = [out_key]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        observation = tensordict[self.in_keys[0]]
+        return tensordict.set(self.out_keys[0], self.encode(tensordict[self.in_keys[0]]))
+
+    def encode(self, observation: Tensor) -> Tensor:
+        """The features of a plain tensor."""
         batch_dims = observation.ndim - len(self.shape)
         if observation.shape[batch_dims:] != self.shape:
             raise UsageError(
@@ -58,12 +63,13 @@ class Encoder(TensorDictModuleBase):
         else:
             with torch.autocast(flat.device.type, self.autocast_dtype):
                 features = self.network(flat).float()
-        features = features.view(*observation.shape[:batch_dims], self.out_features)
-        return tensordict.set(self.out_keys[0], features)
+        return features.view(*observation.shape[:batch_dims], self.out_features)
 
 
 class MLPEncoder(Encoder):
     """Fully connected tanh layers on the flattened observation.
+
+    If its entries are indices, give the number of ``categories`` of each to make them one-hot.
 
     Examples:
         >>> MLPEncoder([11], hidden_sizes=[64, 32]).out_features
@@ -71,10 +77,14 @@ class MLPEncoder(Encoder):
     """
 
     def __init__(
-        self, shape: Sequence[int], hidden_sizes: Sequence[int] = (64, 64), **keys: NestedKey
+        self,
+        shape: Sequence[int],
+        hidden_sizes: Sequence[int] = (64, 64),
+        categories: Sequence[int] | None = None,
+        **keys: NestedKey,
     ) -> None:
-        sizes = [prod(shape), *hidden_sizes]
-        layers: list[nn.Module] = [_FlatFloat()]
+        sizes = [prod(shape) if categories is None else sum(categories), *hidden_sizes]
+        layers: list[nn.Module] = [_FlatFloat() if categories is None else _OneHot(categories)]
         for inputs, outputs in pairwise(sizes):
             layers += [orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()]
         super().__init__(nn.Sequential(*layers), shape, sizes[-1], **keys)
@@ -128,9 +138,50 @@ class ImpoolaEncoder(ImpalaEncoder):
     pooling = nn.AdaptiveAvgPool2d
 
 
+class JointEncoder(TensorDictModuleBase):
+    """Encodes each entry of a dictionary with its own branch, then joins them in tanh layers.
+
+    Examples:
+        >>> image = NatureEncoder([3, 40, 40], in_key="camera")
+        >>> JointEncoder([image, MLPEncoder([5], hidden_sizes=[], in_key="joints")]).in_keys
+        ['camera', 'joints']
+    """
+
+    def __init__(
+        self,
+        branches: Sequence[Encoder],
+        hidden_sizes: Sequence[int] = (64, 64),
+        *,
+        out_key: NestedKey = "features",
+    ) -> None:
+        super().__init__()
+        self.branches: Any = nn.ModuleList(branches)
+        self.joint = MLPEncoder([sum(branch.out_features for branch in branches)], hidden_sizes)
+        self.out_features = self.joint.out_features
+        self.in_keys = [key for branch in branches for key in branch.in_keys]
+        self.out_keys = [out_key]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        parts = [branch.encode(tensordict[branch.in_keys[0]]) for branch in self.branches]
+        return tensordict.set(self.out_keys[0], self.joint.encode(torch.cat(parts, -1)))
+
+
 class _FlatFloat(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
-        return observation.flatten(1).to(torch.get_default_dtype())
+        return (observation.flatten(1) if observation.ndim > 1 else observation[:, None]).to(
+            torch.get_default_dtype()
+        )
+
+
+class _OneHot(nn.Module):
+    def __init__(self, categories: Sequence[int]) -> None:
+        super().__init__()
+        self.categories = list(categories)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        columns = indices.reshape(-1, len(self.categories)).unbind(-1)
+        vectors = list(map(one_hot, columns, self.categories))
+        return torch.cat(vectors, -1).to(torch.get_default_dtype())
 
 
 class _Pixels(nn.Module):

@@ -1,17 +1,22 @@
 """Intra-option policies. One linear layer holds the heads of all options."""
 
+from collections.abc import Sequence
+from itertools import repeat
+
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
+from torchrl_options.functional.shapes import check_same_shape
 from torchrl_options.keys import Keys
 from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, OptionHead, exploring
 from torchrl_options.modules.distributions import (
     ActionDistribution,
     CategoricalActions,
     GaussianActions,
+    MultiCategoricalActions,
 )
 
 # Keeps a state-dependent scale, and the ratio of two of them, well inside float32.
@@ -74,19 +79,63 @@ class CategoricalOptionPolicy(OptionPolicy):
         keys: Keys | None = None,
     ) -> None:
         super().__init__(in_features, num_options, num_actions, keys)
-        if not 0 <= min_prob * num_actions < 1:
-            raise UsageError(f"min_prob must be in [0, 1/{num_actions}), got {min_prob}.")
+        _check_floor(min_prob, num_actions)
         self.min_prob = min_prob
         self.one_hot_dtype = one_hot_dtype
         self.logits = OptionHead(in_features, (num_options, num_actions), HEAD_GAIN, shared_head)
 
     def get_dist(self, tensordict: TensorDictBase) -> CategoricalActions:
-        logits = self.logits(tensordict[self.tensor_keys.features])
-        mask = tensordict.get(self.tensor_keys.action_mask, None)
-        if mask is not None:
-            mask = mask.unsqueeze(-2).expand(*mask.shape[:-1], self.num_options, -1)
+        logits, mask = _logits_and_mask(self, tensordict)
         log_probs = functional.floored_log_softmax(logits, self.min_prob, mask)
         return CategoricalActions(log_probs, self.one_hot_dtype)
+
+
+class MultiCategoricalOptionPolicy(OptionPolicy):
+    """For each option, one softmax per entry of ``sizes``. A mask joins those of all entries.
+
+    Args:
+        one_hot: write joined one-hot vectors instead of a vector of indices.
+        dtype: of the actions.
+
+    Examples:
+        >>> from tensordict import TensorDict
+        >>> policy = MultiCategoricalOptionPolicy(8, num_options=4, sizes=[3, 2, 5])
+        >>> step = TensorDict(features=torch.randn(2, 8), option=torch.tensor([0, 3]))
+        >>> policy(step)["action"].shape
+        torch.Size([2, 3])
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_options: int,
+        sizes: Sequence[int],
+        *,
+        min_prob: float = 1e-4,
+        one_hot: bool = False,
+        dtype: torch.dtype = torch.int64,
+        shared_head: bool = False,
+        keys: Keys | None = None,
+    ) -> None:
+        super().__init__(in_features, num_options, sum(sizes), keys)
+        _check_floor(min_prob, max(sizes))
+        self.sizes = list(sizes)
+        self.min_prob = min_prob
+        self.one_hot = one_hot
+        self.dtype = dtype
+        self.logits = OptionHead(in_features, (num_options, sum(sizes)), HEAD_GAIN, shared_head)
+
+    def get_dist(self, tensordict: TensorDictBase) -> MultiCategoricalActions:
+        logits, mask = _logits_and_mask(self, tensordict)
+        masks = repeat(None) if mask is None else mask.split(self.sizes, -1)
+        log_probs = map(
+            functional.floored_log_softmax,
+            logits.split(self.sizes, -1),
+            repeat(self.min_prob),
+            masks,
+        )
+        parts = [CategoricalActions(own, self.dtype if self.one_hot else None) for own in log_probs]
+        return MultiCategoricalActions(parts, self.dtype)
 
 
 class GaussianOptionPolicy(OptionPolicy):
@@ -136,3 +185,20 @@ class GaussianOptionPolicy(OptionPolicy):
             log_scale = (log_scale + self.log_scale_shift(features)).clamp(*LOG_SCALE_RANGE)
         bounds = None if self.bounds is None else (self.bounds[0], self.bounds[1])
         return GaussianActions(loc, log_scale.exp().expand_as(loc), bounds)
+
+
+def _check_floor(min_prob: float, choices: int) -> None:
+    if not 0 <= min_prob * choices < 1:
+        raise UsageError(f"min_prob must be in [0, 1/{choices}), got {min_prob}.")
+
+
+def _logits_and_mask(
+    policy: OptionPolicy, tensordict: TensorDictBase
+) -> tuple[Tensor, Tensor | None]:
+    """Both as ``[*batch, K, choices]``."""
+    logits = policy.logits(tensordict[policy.tensor_keys.features])
+    mask = tensordict.get(policy.tensor_keys.action_mask, None)
+    if mask is not None:
+        mask = mask.unsqueeze(-2).expand(*mask.shape[:-1], policy.num_options, -1)
+        check_same_shape(logits, mask)
+    return logits, mask

@@ -6,7 +6,8 @@ from torch.func import functional_call
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torchrl_options import functional
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.modules.base import orthogonal
 from torchrl_options.modules.discriminator import OrderDiscriminator
 from torchrl_options.objectives.batch import Batch
@@ -55,13 +56,10 @@ class OrderInvariance(Term):
         self.discriminator = OrderDiscriminator(agent.policy.in_features, hidden_size)
 
     def prepare(self, rollout: Batch, cut: Tensor) -> None:
-        # A random start keeps the episodes of different rollouts apart, should they be joined.
-        first_episode = torch.randint(2**62, (), device=cut.device)
-        rollout.write(
-            episode_index=first_episode + functional.episode_index(cut),
-            step_index=torch.arange(cut.numel(), device=cut.device).view(cut.shape),
-            pair_draw=torch.randperm(cut.numel(), device=cut.device).view(cut.shape),
-        )
+        rollout.number_steps(cut)
+        # No episode leaves its row, so draws need to differ only within one.
+        draws = rollout.ranks.shuffles(cut.numel() // cut.shape[-1], cut.shape[-1], cut.device)
+        rollout.write(pair_draw=draws.view(cut.shape))
 
     def arrange(self, minibatch: Batch) -> Tensor:
         return functional.partners_adjacent(_partners(minibatch))

@@ -1,20 +1,24 @@
 """A loss as one forward pass of the agent followed by a list of terms."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from typing import Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key_list
 from torch import Tensor, nn
-from torchrl.objectives import LossModule
+from torchrl.objectives import LossModule, ValueEstimators
 
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import BatchKeys
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.targets import OptionTargets
 from torchrl_options.objectives.terms import Term
+from torchrl_options.ranks import Ranks
+
+_LAMBDAS: dict[str, dict] = {"GAE": {}, "TDLambda": {}, "TD0": {"lmbda": 0}, "TD1": {"lmbda": 1}}
 
 
 class AgentLoss(LossModule):
@@ -22,6 +26,9 @@ class AgentLoss(LossModule):
 
     The result holds the terms' ``loss_*`` entries, whose sum is the loss, and their metrics. The
     loss holds the agent itself, not a copy: ``loss.parameters()`` includes the agent's.
+
+    Attributes:
+        ranks: set it in data-parallel training, so that statistics cover every rank's rollout.
 
     Examples:
         >>> import torchrl_options as tro
@@ -49,6 +56,7 @@ class AgentLoss(LossModule):
         self.terms: Any = nn.ModuleList(terms).to(next(agent.parameters()))
         self.targets = targets
         self.reduction = reduction
+        self.ranks = Ranks()
         self.set_keys(**{f.name: getattr(agent.tensor_keys, f.name) for f in fields(BatchKeys)})
 
     @property
@@ -59,6 +67,28 @@ class AgentLoss(LossModule):
         own = [batch.key(name) for name in (*names, "terminated")]
         after = [("next", key) for key in self._state_keys()]
         return unravel_key_list([*self.agent.in_keys, *own, *after])
+
+    @property
+    def value_estimator(self) -> Callable[[TensorDictBase], TensorDictBase]:
+        """:meth:`add_targets`, under TorchRL's name for it."""
+        return self.add_targets
+
+    def make_value_estimator(
+        self, value_type: ValueEstimators | None = None, **settings: Any
+    ) -> Self:
+        """Choose the option-aware form of ``GAE``, ``TDLambda``, ``TD0`` or ``TD1``.
+
+        It takes ``gamma``, ``lmbda`` and ``average_gae``; what you leave out stays as it was.
+        """
+        name = getattr(value_type or ValueEstimators.GAE, "name", type(value_type).__name__)
+        check_choice("value estimator for options", name, _LAMBDAS)
+        for setting in settings:
+            check_choice("estimator setting", setting, ["gamma", "lmbda", "average_gae"])
+        if "average_gae" in settings:
+            settings["normalize_advantage"] = settings.pop("average_gae")
+        checked = replace(self.targets, **settings | _LAMBDAS[name])
+        vars(self.targets).update(vars(checked))  # in place, since terms refer to it
+        return self
 
     def forward(self, tensordict: TensorDictBase) -> TensorDict:
         """All terms. Targets are computed from the same pass if the batch has none."""
@@ -86,20 +116,28 @@ class AgentLoss(LossModule):
         ]
         joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         remembered = {name: value.view(rollout.shape) for name, value in joined.items()}
-        self._write_targets(self._view(rollout), remembered)
+        batch = self._view(rollout)
+        self._write_targets(batch, self._cuts(batch), remembered)
         return rollout
 
     def chunks(self, steps: TensorDictBase, rows: Tensor, size: int) -> Iterator[TensorDictBase]:
         """The minibatch ``steps[rows]`` in parts of even ``size``, for gradient accumulation.
 
-        Each step gets the same terms as it would in the whole minibatch.
+        Each step gets the same terms as it would in the whole minibatch. A recurrent agent's
+        steps keep their order, so give it a ``size`` of whole sequences.
         """
-        if size < len(rows):
+        if size < len(rows) and not self.agent.recurrent:
             labels = steps.exclude(*self.agent.in_keys, "next")
             for term in self.terms:
                 order = term.arrange(self._view(labels[rows]))
                 rows = rows if order is None else rows[order]
         return (steps[part] for part in rows.split(size))
+
+    @property
+    def uses_rollout_statistics(self) -> bool:
+        """Whether a step's targets depend on other rows of the rollout, or on random draws."""
+        prepared = any(type(term).prepare is not Term.prepare for term in self.terms)
+        return prepared or self.targets.normalize_advantage
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         """Trainable parameters by network: ``policy``, ``value`` and IDAAC's ``discriminator``."""
@@ -113,10 +151,10 @@ class AgentLoss(LossModule):
         return {name: group for name, group in groups.items() if group}
 
     def _view(self, tensordict: TensorDictBase) -> Batch:
-        return Batch(tensordict, self.tensor_keys, self._loss_mask_keys())
+        return Batch(tensordict, self.tensor_keys, self._loss_mask_keys(), self.ranks)
 
     def _state_keys(self) -> list[NestedKey]:
-        """The agent's inputs that the environment writes."""
+        """The agent's inputs that also stand under "next": observations, masks and memory."""
         return [key for key in self.agent.in_keys if key not in self.agent.execution.in_keys]
 
     def _remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
@@ -124,21 +162,35 @@ class AgentLoss(LossModule):
         parts = [part.remember(outputs, batch) for part in (self.targets, *self.terms)]
         return {name: value.detach() for part in parts for name, value in part.items()}
 
-    def _write_targets(self, batch: Batch, remembered: dict[str, Tensor]) -> None:
-        batch.write(**remembered)
+    def _cuts(self, batch: Batch) -> Tensor:
         cut = batch.cuts(self._state_keys())
+        if self.agent.recurrent:
+            batch.number_steps(cut)
+        return cut
+
+    def _pass(self, batch: Batch) -> AgentPass:
+        inputs = batch.tensordict
+        if self.agent.recurrent:
+            starts = batch.sequence_starts().unsqueeze(-1)
+            inputs = inputs.copy().set(self.agent.tensor_keys.sequence_start, starts)
+        return AgentPass(self.agent, inputs)
+
+    def _write_targets(self, batch: Batch, cut: Tensor, remembered: dict[str, Tensor]) -> None:
+        batch.write(**remembered)
         self.targets.write(self.agent, batch, cut)
         for term in self.terms:
             term.prepare(batch, cut)
 
     def _evaluate(self, tensordict: TensorDictBase, terms: Iterable[Term]) -> TensorDict:
         keys = self.tensor_keys
-        outputs = AgentPass(self.agent, tensordict)
-        batch = self._view(tensordict)
         if all(tensordict.get(key, None) is None for key in (keys.advantage, keys.value_target)):
             # Collectors reuse their batches, so targets left in this one would soon be stale.
             batch = self._view(tensordict.copy())
-            self._write_targets(batch, self._remember(outputs, batch))
+            cut, outputs = self._cuts(batch), self._pass(batch)
+            self._write_targets(batch, cut, self._remember(outputs, batch))
+        else:
+            batch = self._view(tensordict)
+            outputs = self._pass(batch)
         results: dict[str, Tensor] = {}
         for term in terms:
             for name, value in term(outputs, batch).items():

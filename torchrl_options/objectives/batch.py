@@ -7,8 +7,10 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import BatchKeys
+from torchrl_options.ranks import Ranks
 
 _AFTER_STEP = ("reward", "done", "terminated")
 _COLUMNS = (*_AFTER_STEP, "is_init", "option_started", "advantage", "value_target", "old_value")
@@ -18,14 +20,19 @@ class Batch:
     """A batch as terms see it: each :class:`BatchKeys` field is an attribute, such as ``option``.
 
     All but ``action`` come as ``[*batch]``, without the trailing 1 that TorchRL stores some of
-    them with. An entry of any other shape raises.
+    them with. An entry of any other shape raises. What terms store is read the same way.
     """
 
     def __init__(
-        self, tensordict: TensorDictBase, keys: BatchKeys, mask_keys: Sequence[NestedKey] = ()
+        self,
+        tensordict: TensorDictBase,
+        keys: BatchKeys,
+        mask_keys: Sequence[NestedKey],
+        ranks: Ranks,
     ) -> None:
         self.tensordict = tensordict
         self.tensor_keys = keys
+        self.ranks = ranks
         self._mask_keys = mask_keys
 
     def __getattr__(self, name: str) -> Tensor:
@@ -68,12 +75,26 @@ class Batch:
         return torch.stack(found).all(0) if found else None
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of ``[*batch, ...]`` values over the real steps."""
+        """The mean of ``[*batch, ...]`` values over the real steps of all ranks."""
         steps = values.reshape(self.tensordict.numel(), *values.shape[self.tensordict.ndim :])
         if (valid := self.valid) is None:
-            return steps.mean(0)
+            return self.ranks.mean(steps.mean(0))
         valid = valid.view(-1, *[1] * (steps.ndim - 1))
-        return steps.where(valid, 0.0).sum(0) / valid.sum()
+        return self.ranks.mean(steps.where(valid, 0.0).sum(0)) / self.ranks.mean(valid.sum())
+
+    def number_steps(self, cut: Tensor) -> None:
+        """Store each step's episode and place in it, which outlast any split of the rollout."""
+        # A random start keeps the episodes of different rollouts apart, should they be joined.
+        first_episode = torch.randint(2**62, (), device=cut.device)
+        self.write(
+            episode_index=first_episode + functional.episode_index(cut),
+            step_index=torch.arange(cut.numel(), device=cut.device).view(cut.shape),
+        )
+
+    def sequence_starts(self) -> Tensor:
+        """Of numbered steps, those that do not follow from the column before."""
+        follows = (self.episode_index.diff() == 0) & (self.step_index.diff() == 1)
+        return pad(~follows, (1, 0), value=True)
 
     def cuts(self, carried: Iterable[NestedKey]) -> Tensor:
         """The steps that the next column does not continue.

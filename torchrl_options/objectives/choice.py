@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from torchrl_options import functional
-from torchrl_options.modules.agent import AgentPass
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.targets import OptionTargets
 from torchrl_options.objectives.terms import Term
 
 
@@ -82,9 +83,9 @@ class HighLevelGradient(ChoiceGradient):
 
     name = "choice"
 
-    def __init__(self, clip_epsilon: float | None = None, normalize: bool = False) -> None:
+    def __init__(self, targets: OptionTargets, clip_epsilon: float | None = None) -> None:
         super().__init__(clip_epsilon=clip_epsilon)
-        self.normalize = normalize
+        self.targets = targets  # this advantage is normalised if the actions' is
 
     def baseline(self, outputs: AgentPass, batch: Batch) -> Tensor:
         """The value of each state before the choice."""
@@ -97,7 +98,9 @@ class HighLevelGradient(ChoiceGradient):
 
     def advantage(self, rollout: Batch) -> Tensor:
         advantage = rollout.value_target - getattr(rollout, f"{self.name}_baseline")
-        return functional.standardize(advantage, rollout.mean) if self.normalize else advantage
+        if self.targets.normalize_advantage:
+            return functional.standardize(advantage, rollout.mean)
+        return advantage
 
 
 class SelectorGradient(HighLevelGradient):

@@ -59,6 +59,7 @@ class OptionCriticLoss(AgentLoss):
         extra_terms: Sequence[terms.Term] = (),
         reduction: str = "mean",
     ) -> None:
+        targets = OptionTargets(gamma, lmbda, deliberation_cost, normalize_advantage)
         parts: list[terms.Term] = [
             terms.PolicyGradient()
             if clip_epsilon is None
@@ -74,14 +75,13 @@ class OptionCriticLoss(AgentLoss):
                         "double_actor has no termination term, so deliberation_cost and "
                         "termination_margin must be 0. TargetDuration makes its options last."
                     )
-                parts.append(choice.HighLevelGradient(clip_epsilon, normalize_advantage))
+                parts.append(choice.HighLevelGradient(targets, clip_epsilon))
             else:
                 parts.append(choice.TerminationGradient(deliberation_cost + termination_margin))
                 if learned:
-                    parts.append(choice.SelectorGradient(clip_epsilon, normalize_advantage))
+                    parts.append(choice.SelectorGradient(targets, clip_epsilon))
             if learned and selector_entropy_coeff:
                 parts.append(choice.SelectorEntropy(selector_entropy_coeff))
             if hellinger_coeff:
                 parts.append(terms.HellingerBonus(hellinger_coeff, hellinger_target))
-        targets = OptionTargets(gamma, lmbda, deliberation_cost, normalize_advantage)
         super().__init__(agent, [*parts, *extra_terms], targets, reduction)

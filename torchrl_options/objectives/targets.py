@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 
 
@@ -68,6 +69,8 @@ class OptionTargets:
         keys = agent.tensor_keys
         inputs = [*agent.in_keys, keys.option_mask]
         after: TensorDictBase = batch.tensordict["next"].select(*inputs, strict=False)
+        if keys.is_init not in after.keys(True):
+            after.set(keys.is_init, torch.zeros_like(needed).unsqueeze(-1))
         cost = self.deliberation_cost
         if self.fixed_shapes or torch.compiler.is_compiling():
             return AgentPass(agent, after).arrival_value(batch.option, cost).where(needed, known)

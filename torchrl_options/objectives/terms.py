@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from torchrl_options import functional
-from torchrl_options.modules.agent import AgentPass
+from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 
 

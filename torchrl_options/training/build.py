@@ -1,6 +1,7 @@
 """Builds a run's parts from its config."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,10 @@ from torchrl_options.objectives.auxiliary import (
 from torchrl_options.objectives.choice import OccupancyBalance, TargetDuration
 from torchrl_options.objectives.option_critic import OptionCriticLoss
 from torchrl_options.objectives.terms import Term
+from torchrl_options.ranks import Ranks
+from torchrl_options.training import loading, plugins
 from torchrl_options.training.config import Config
+from torchrl_options.training.distributed import cores_per_rank
 from torchrl_options.training.optimizers import FlatOptimizer
 from torchrl_options.training.phases import Learner, Phase
 
@@ -33,27 +37,34 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
-    except (AssertionError, RuntimeError) as error:
+        torch.empty(0, device=name)
+        return torch.device(name)
+    except (AssertionError, RuntimeError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"Cannot use device={name}: {reason}. Try device=auto.") from error
 
 
-def build_env(config: Config, frames: int = 0, *, evaluation: bool = False) -> VectorEnv:
-    """The run's env. Evaluation, and each start at ``frames`` above zero, get their own seeds."""
-    seed = np.random.SeedSequence([config.seed, frames, evaluation]).generate_state(1)[0]
+def build_env(
+    config: Config, frames: int = 0, *, evaluation: bool = False, ranks: Ranks | None = None
+) -> VectorEnv:
+    """This rank's envs. Evaluation, each rank and each start at ``frames`` get their own seeds."""
+    ranks = ranks or Ranks()
+    seed = np.random.SeedSequence([config.seed, frames, evaluation, ranks.rank]).generate_state(1)[
+        0
+    ]
+    count = min(config.num_envs, config.eval_episodes) if evaluation else config.num_envs
     settings = asdict(config.task)
     options = settings.pop("options")
     return make_env(
         config.env,
-        min(config.num_envs, config.eval_episodes) if evaluation else config.num_envs,
+        count // ranks.size,
         int(seed),
         backend=config.backend,
         device=choose_device(config.device),
         gamma=config.loss.gamma,
         frozen_statistics=config.options_from is not None,
         evaluation=evaluation,
-        num_threads=config.threads or 0,
+        num_threads=config.threads or cores_per_rank() or 0,
         **settings,
         **options,
     )
@@ -62,7 +73,26 @@ def build_env(config: Config, frames: int = 0, *, evaluation: bool = False) -> V
 def set_threads(config: Config, env: VectorEnv) -> None:
     """Only convolutions on a CPU gain from torch's threads, which compete with the simulator's."""
     threaded = env.has_images and env.device.type == "cpu"
-    torch.set_num_threads((config.threads or torch.get_num_threads()) if threaded else 1)
+    torch.set_num_threads(
+        (config.threads or cores_per_rank() or torch.get_num_threads()) if threaded else 1
+    )
+
+
+def agent_arguments(config: Config, env: VectorEnv) -> dict[str, Any]:
+    """The settings of ``make_agent``, with none left to the task."""
+    shared = config.agent.shared_encoder
+    return asdict(config.agent) | {"shared_encoder": env.has_images if shared is None else shared}
+
+
+def build_agent(config: Config, env: VectorEnv) -> OptionAgent:
+    """A new agent, whose options are frozen if they are to come from another run."""
+    agent = loading.agent_from_settings(
+        env.observation_spec,
+        env.action_spec,
+        agent_arguments(config, env),
+        autocast_dtype=torch.bfloat16 if config.precision == "bfloat16" else None,
+    )
+    return agent if config.options_from is None else agent.freeze_options()
 
 
 def build_loss(config: Config, agent: OptionAgent) -> OptionCriticLoss:
@@ -80,12 +110,24 @@ def build_loss(config: Config, agent: OptionAgent) -> OptionCriticLoss:
         extra.append(OccupancyBalance(agent.num_options, weights.balance_coeff, clip))
     if weights.duration_coeff is not None and agent.num_options > 1:
         extra.append(TargetDuration(weights.target_duration, weights.duration_coeff, clip))
+    for name, settings in config.extra_terms.items():
+        extra.append(plugins.instantiate(settings, agent=agent))
+        if not isinstance(extra[-1], Term):
+            raise UsageError(f"extra_terms.{name} needs a _target_ that is a subclass of Term.")
     return OptionCriticLoss(agent, **asdict(config.loss), extra_terms=extra)
 
 
-def build_learner(config: Config, env: VectorEnv, agent: OptionAgent) -> Learner:
+def build_learner(
+    config: Config, env: VectorEnv, agent: OptionAgent, ranks: Ranks | None = None
+) -> Learner:
     """One joint phase, or a policy phase and then a value phase."""
     loss, update = build_loss(config, agent), config.update
+    loss.ranks = ranks or Ranks()
+    if agent.recurrent and config.num_envs // loss.ranks.size % update.minibatches:
+        raise UsageError(
+            f"A recurrent agent's minibatches hold whole envs, so update.minibatches="
+            f"{update.minibatches} must divide the {config.num_envs // loss.ranks.size} envs."
+        )
     groups = loss.parameter_groups()
     if update.value_epochs is None:
         groups["policy"] = groups.get("policy", []) + groups.pop("value")
@@ -99,7 +141,10 @@ def build_learner(config: Config, env: VectorEnv, agent: OptionAgent) -> Learner
         groups["policy"] = [p for p in groups["policy"] if not any(p is q for q in ending)]
         groups["termination"] = ending
         settings["termination"] = replace(config.optimizer, lr=update.termination_lr)
-    optimizers = {name: FlatOptimizer(group, settings[name]) for name, group in groups.items()}
+    optimizers = {
+        name: FlatOptimizer(group, settings.get(name, config.optimizer))
+        for name, group in groups.items()
+    }
     if update.value_epochs is None:
         phases = [Phase(loss, optimizers, update.epochs, update.minibatches)]
     else:
@@ -111,6 +156,8 @@ def build_learner(config: Config, env: VectorEnv, agent: OptionAgent) -> Learner
             ),
         ]
     chunk_size = update.chunk_size or _chunk_size(config, env)
+    if agent.recurrent:
+        chunk_size = max(chunk_size // config.rollout_length, 1) * config.rollout_length
     return Learner(loss, phases, chunk_size, compile=should_compile(config, env))
 
 
@@ -118,6 +165,8 @@ def should_compile(config: Config, env: VectorEnv) -> bool:
     """Unless the config says, compile where overhead dominates and the run repays the wait."""
     if config.compile is not None:
         return config.compile
+    if config.agent.recurrent or any(plugins.targets(asdict(config))):
+        return False  # a trace cannot follow episode ends, or whatever a user's module does
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
     return long_run and (
         env.device.type == "cuda" or (env.device.type == "cpu" and not env.has_images)

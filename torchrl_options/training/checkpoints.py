@@ -1,127 +1,137 @@
 """Versioned checkpoints on ``torchrl.checkpoint``: tensors and JSON, no pickles."""
 
+import errno
+import os
+import re
+import shutil
+import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
-import torch
-from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from torchrl.checkpoint import Checkpoint, CheckpointRotation
-from torchrl.data import Bounded, Categorical, Composite, Unbounded
 
-from torchrl_options.envs.normalization import CLIP, RunningMoments
-from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.modules.encoders import Encoder
-from torchrl_options.modules.factory import make_agent
+from torchrl_options.training import run_folder
 
-FORMAT_VERSION = 1
-
-
-def save_checkpoint(run_dir: Path, frames: int, components: Mapping[str, Any]) -> None:
-    """Write a new checkpoint, then drop all but the newest two."""
-    metadata = {"torchrl_options_format": FORMAT_VERSION}
-    _rotation(run_dir).save(Checkpoint(**components), step=frames, metadata=metadata)
+FORMAT_VERSION = 2
+_VERSION_KEY = "torchrl_options_format"
+_DATA_FILE = re.compile(r"(manifest|value|state|meta)\.json|tensor_\d+\.memmap")
+_OVERHEAD_BYTES = 2**21  # of the JSON, and of many small files
 
 
-def has_checkpoint(run_dir: Path) -> bool:
-    """Whether the run has saved one yet."""
-    return _rotation(run_dir).latest() is not None
+@dataclass
+class _State:
+    """Plain data, in the form of the objects that ``Checkpoint`` takes."""
+
+    state: Any
+
+    def state_dict(self) -> Any:
+        return self.state
+
+    def load_state_dict(self, state: Any) -> None:
+        self.state = state
 
 
-def latest_checkpoint(run_dir: Path) -> Path:
-    """The run's newest checkpoint."""
-    path = _rotation(run_dir).latest()
-    if path is None:
-        raise UsageError(f"{run_dir} has no checkpoint. Give the run_dir of a run that saved one.")
-    version = Checkpoint.manifest(path)["metadata"].get("torchrl_options_format")
-    if version != FORMAT_VERSION:
+def save_checkpoint(run_dir: Path, frames: int, states: Mapping[str, Any]) -> None:
+    """Write the ``states`` as one zip file, then drop all but the newest two."""
+    folder = _folder(run_dir)
+    folder.mkdir(exist_ok=True)
+    # Tensors are staged through memory maps, which on a full disk would kill the process.
+    needed = 2 * sum(getattr(leaf, "nbytes", 0) for leaf in tree_leaves(states)) + _OVERHEAD_BYTES
+    if shutil.disk_usage(folder).free < needed:
+        raise OSError(errno.ENOSPC, f"A checkpoint needs {needed / 1e6:.0f} MB of free disk space")
+    components = {name: _State(state) for name, state in states.items()}
+    path = CheckpointRotation(folder, keep_last=2).save(
+        Checkpoint(format="archive", **components),
+        step=frames,
+        metadata={_VERSION_KEY: FORMAT_VERSION},
+    )
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def list_checkpoints(run_dir: Path) -> list[Path]:
+    """The run's checkpoints, newest first, whether sound or not."""
+    return sorted(_folder(run_dir).glob("checkpoint-*"), reverse=True)
+
+
+def read_checkpoint(run_dir: Path, *, tidy: bool = False) -> dict[str, Any]:
+    """The states of the run's newest sound checkpoint, in the current format.
+
+    Args:
+        tidy: set damaged ones aside and delete half-written ones. Only the run's owner may.
+    """
+    damaged: dict[Path, str] = {}
+    for path in list_checkpoints(run_dir):
+        try:
+            states = _read(path, run_dir)
+        except UsageError:
+            raise
+        except Exception as error:  # damage shows in as many ways as there are file formats
+            damaged[path] = f"{path} is damaged ({type(error).__name__}: {error})."
+            continue
+        for report in damaged.values():
+            warnings.warn(f"{report} Using {path.name} instead.", stacklevel=2)
+        if tidy:
+            _tidy(_folder(run_dir), list(damaged))
+        return states
+    if damaged:
+        raise UsageError(f"{' '.join(damaged.values())} Restore one from a copy of the run.")
+    raise UsageError(f"{run_dir} has no checkpoint. Give the run_dir of a run that saved one.")
+
+
+def _read(path: Path, run_dir: Path) -> dict[str, Any]:
+    manifest = Checkpoint.manifest(path)
+    version = manifest["metadata"][_VERSION_KEY]
+    if version > FORMAT_VERSION:
         raise UsageError(
-            f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. "
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade torchrl_options."
         )
-    return path
+    if foreign := [name for name in _file_names(path) if not _DATA_FILE.fullmatch(name)]:
+        raise ValueError(f"it holds {foreign[0]}, which is neither a tensor nor JSON")
+    with warnings.catch_warnings():
+        # TensorDict warns before it unpickles anything, and so is stopped there.
+        warnings.filterwarnings("error", ".*pickle")
+        states = {
+            name: Checkpoint.read_component(path, name, map_location="cpu")
+            for name in manifest["components"]
+        }
+    return _from_format_1(states, run_dir) if version == 1 else states
 
 
-def describe_agent(env: VectorEnv, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """What :func:`load_agent` needs to rebuild an agent without its simulator."""
-    action = env.action_spec
-    return {
-        "arguments": dict(arguments),
-        "observation_shape": list(env.stream.shape),
-        "normalize_observations": bool(env.stream.preprocessing.normalize_observations),
-        "discrete": isinstance(action, Categorical),
-        "action_size": int(action.n) if isinstance(action, Categorical) else action.shape[-1],
-    }
+def _file_names(path: Path) -> list[str]:
+    if path.is_dir():
+        files = [file for file in path.rglob("*") if file.is_symlink() or not file.is_dir()]
+        return [file.name for file in files if not file.name.startswith(".")]
+    with ZipFile(path) as archive:
+        return [Path(name).name for name in archive.namelist()]
 
 
-def read_agent(checkpoint: Path) -> OptionAgent:
-    """A checkpoint's agent as it was trained, which expects normalised observations."""
-    recipe = Checkpoint.read_component(checkpoint, "recipe")
-    size = recipe["action_size"]
-    observation_spec = Composite(observation=Unbounded(recipe["observation_shape"]))
-    # The true bounds are a buffer of the policy, loaded with its weights.
-    action_spec = Categorical(size) if recipe["discrete"] else Bounded(-1, 1, (size,))
-    with torch.random.fork_rng(devices=[]):
-        agent = make_agent(observation_spec, action_spec, **recipe["arguments"])
-    agent.load_state_dict(Checkpoint.read_component(checkpoint, "agent", map_location="cpu"))
-    return agent
+def _from_format_1(states: dict[str, Any], run_dir: Path) -> dict[str, Any]:
+    """Format 1 was a folder, from one process, and knew only two kinds of action."""
+    recipe = states["recipe"]
+    shape = recipe["observation_shape"]
+    stack = run_folder.read_config(run_dir)["task"]["frame_stack"] or 1
+    stacked_by_atari = len(shape) == 3 and shape[0] == stack
+    recipe["frame_stack"] = 1 if stacked_by_atari else stack
+    recipe["action"] = ["index" if recipe.pop("discrete") else "vector", recipe.pop("action_size")]
+    recipe["action_mask"] = False
+    recipe["pixels"] = len(shape) == 3 and not recipe["normalize_observations"]
+    alone = {"rng": states.pop("rng"), "monitor": states.pop("monitor"), "collector": None}
+    return states | {"ranks": [alone]}
 
 
-def read_statistics(checkpoint: Path) -> dict[str, Any]:
-    """The normalisers' state, for ``env.load_state_dict``."""
-    return Checkpoint.read_component(checkpoint, "env", map_location="cpu")
+def _tidy(folder: Path, damaged: list[Path]) -> None:
+    for path in damaged:  # left in place, it would count as one of the two that are kept
+        path.replace(path.with_name(f"damaged-{path.name}"))
+    for path in folder.glob(".checkpoint-*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def take_options(run_dir: Path, agent: OptionAgent, env: VectorEnv) -> None:
-    """Give ``agent`` the options of a run, and ``env`` the statistics that they were trained on."""
-    checkpoint = latest_checkpoint(run_dir)
-    source = read_agent(checkpoint)
-    if source.num_options == 1:
-        raise UsageError(f"{run_dir} trained a flat agent, so it has no options to choose among.")
-    try:
-        agent.option_parts().load_state_dict(source.option_parts().state_dict())
-    except RuntimeError as error:
-        raise UsageError(
-            f"The options of {run_dir} do not fit this run. Keep its observations, actions, "
-            "encoder and number of options."
-        ) from error
-    env.load_state_dict(read_statistics(checkpoint))
-
-
-def load_agent(run_dir: str | Path, device: torch.device | str = "cpu") -> OptionAgent:
-    """The agent of a run's newest checkpoint, with the observation normaliser built in.
-
-    Give it unnormalised observations, stacked as in training: for example, those of
-    ``make_env(name, normalize_observations=False, frame_stack=...)``.
-    """
-    path = latest_checkpoint(Path(run_dir))
-    agent, recipe = read_agent(path), Checkpoint.read_component(path, "recipe")
-    if recipe["normalize_observations"]:
-        agent.normalizes_observations = True
-        moments = RunningMoments()
-        moments.load_state_dict(read_statistics(path)["_extra_state"]["observations"])
-        normalize = _Normalize(moments, recipe["observation_shape"][-1])
-        for encoder in agent.children():
-            if isinstance(encoder, Encoder):
-                encoder.network = nn.Sequential(normalize, encoder.network)
-    return agent.to(device)
-
-
-class _Normalize(nn.Module):
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, moments: RunningMoments, stacked_size: int) -> None:
-        super().__init__()
-        frames = stacked_size // moments.mean.shape[-1]
-        self.register_buffer("mean", torch.from_numpy(moments.mean).float().tile(frames))
-        self.register_buffer("scale", torch.from_numpy(moments.scale).float().tile(frames))
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return ((observation - self.mean) / self.scale).clamp(-CLIP, CLIP)
-
-
-def _rotation(run_dir: Path) -> CheckpointRotation:
-    return CheckpointRotation(run_dir / "checkpoints", keep_last=2)
+def _folder(run_dir: Path) -> Path:
+    return run_dir / "checkpoints"

@@ -1,6 +1,7 @@
 """A collector for this library's agents and environments, without the per-step bookkeeping."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +12,10 @@ from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import GAME_OVER, RAW_RETURN
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.training.compilation import Compiled
+from torchrl_options.modules.base import carried_keys
+from torchrl_options.training.compilation import Compiled, TensorFunction
 
-_AGENT_INPUTS = ("observation", "previous_option", "is_init")
 _AGENT_OUTPUTS = ("option", "option_started", "action", "action_log_prob")
-_DECISION = ("previous_option", "is_init", *_AGENT_OUTPUTS)
 _OUTCOME = ("traj_ids", "done", RAW_RETURN, "reward", "terminated", "truncated", GAME_OVER)
 
 
@@ -49,17 +49,7 @@ class LeanCollector:
         total_frames: int = -1,
         compile: bool = False,
     ) -> None:
-        default_keys = {*_AGENT_INPUTS, *_AGENT_OUTPUTS, ("next", "previous_option")}
-        if not isinstance(env, VectorEnv) or {*agent.in_keys, *agent.out_keys} != default_keys:
-            raise UsageError(
-                "LeanCollector takes an env from make_env, with no transforms, and an agent with "
-                "the default keys. Use torchrl.collectors.Collector for any other."
-            )
-        if agent.normalizes_observations and env.stream.preprocessing.normalize_observations:
-            raise UsageError(
-                "A loaded agent normalises observations itself, and this env would do so too. "
-                "Pass normalize_observations=False to make_env."
-            )
+        _check_fit(env, agent)
         self.num_envs = env.batch_size[0]
         if frames_per_batch < 1 or frames_per_batch % self.num_envs:
             raise UsageError(f"frames_per_batch must be a multiple of the {self.num_envs} envs.")
@@ -70,10 +60,11 @@ class LeanCollector:
         self.frames = 0
         self.steering: dict[str, Tensor] = {}
         self._device = env.device
-        self._act = Compiled(self._decide, agent) if compile else self._decide
-        self._observation = self._tensor(env.stream.reset())
-        self._option = self._tensor(np.zeros(self.num_envs, np.int64))
-        self._is_init = self._tensor(np.ones((self.num_envs, 1), bool))
+        self._act: TensorFunction = Compiled(self._decide, agent) if compile else self._decide
+        self._memory: list[Any] = [key for key in carried_keys(agent) if key != "previous_option"]
+        self._state: dict[Any, Tensor] = dict(agent.initial_state(self.num_envs).items(True, True))
+        self._state["observation"] = self._tensor(env.stream.reset())
+        self._state |= self._action_mask()
         self._trajectory = np.arange(self.num_envs)
 
     def __iter__(self) -> Iterator[TensorDict]:
@@ -84,42 +75,70 @@ class LeanCollector:
     def rollout(self) -> TensorDict:
         """Collect one batch."""
         stream, length = self.env.stream, self.frames_per_batch // self.num_envs
-        first = self._observation
+        first = self._state["observation"]
         observations = first.new_empty(self.num_envs, length, *first.shape[1:])
         next_observations = torch.empty_like(observations)
-        decisions, outcomes = [], []
+        steps, outcomes = [], []
         for t in range(length):
-            observations[:, t] = self._observation
-            state = (self._observation, self._option, self._is_init)
-            decision = self._act(dict(zip(_AGENT_INPUTS, state, strict=True)) | self.steering)
-            decisions.append((self._option, self._is_init, *decision.values()))
-            step = stream.step(decision["action"].numpy(force=True))
-            done = step.terminated | step.truncated
-            outcomes.append((self._trajectory, done, stream.raw_return, *step[1:]))
-            next_observations[:, t] = self._observation = self._tensor(step.observation)
-            self._option, self._is_init = decision["option"], self._tensor(done[:, None])
+            step = self._state
+            decision = self._act(step | self.steering)
+            observations[:, t] = step.pop("observation")
+            result = stream.step(decision["action"].numpy(force=True))
+            done = result.terminated | result.truncated
+            outcomes.append((self._trajectory, done, stream.raw_return, *result[1:]))
+            mask = self._action_mask()
+            steps.append(step | decision | {("next", key): mask[key] for key in mask})
+            self._state = {
+                "previous_option": decision["option"],
+                **{key: decision["next", key] for key in self._memory},
+                "is_init": self._tensor(done[:, None]),
+                "observation": self._tensor(result.observation),
+                **mask,
+            }
+            next_observations[:, t] = self._state["observation"]
             if done.any():
                 self._restart(np.flatnonzero(done))
         self.frames += self.frames_per_batch
 
-        batch = {name: torch.stack(column, 1) for name, column in _columns(_DECISION, decisions)}
+        entries: dict[Any, Any] = {
+            key: torch.stack([step[key] for step in steps], 1) for key in steps[0]
+        }
         after = {
             name: self._tensor(np.array(column).T.copy()[..., None])
-            for name, column in _columns(_OUTCOME, outcomes)
+            for name, column in zip(_OUTCOME, zip(*outcomes, strict=True), strict=True)
         }
         after |= {"observation": next_observations, RAW_RETURN: after[RAW_RETURN].float()}
         ids = {"traj_ids": after.pop("traj_ids").squeeze(-1)}
-        entries = {"observation": observations, **batch, "next": after, "collector": ids}
+        entries = {"observation": observations, "next": after, "collector": ids, **entries}
         return TensorDict(entries, (self.num_envs, length))
 
-    def _decide(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        step = self.agent(TensorDict(dict(state)))
-        return {key: step[key] for key in _AGENT_OUTPUTS}
+    def state_dict(self) -> dict[str, Any] | None:
+        """The running episodes, or None if the simulator cannot be saved."""
+        if (episodes := self.env.stream.episodes_state()) is None:
+            return None
+        inputs = {key: value.cpu() for key, value in self._state.items()}
+        return {"episodes": episodes, "agent": inputs, "trajectory": self._trajectory}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.env.stream.load_episodes_state(state["episodes"])
+        self._state = {key: value.to(self._device) for key, value in state["agent"].items()}
+        self._trajectory = state["trajectory"]
+
+    def _decide(self, state: Mapping[Any, Tensor]) -> dict[Any, Tensor]:
+        step = self.agent(TensorDict(dict(state), [self.num_envs]))
+        return {key: step[key] for key in (*_AGENT_OUTPUTS, *(("next", k) for k in self._memory))}
+
+    def _action_mask(self) -> dict[str, Tensor]:
+        mask = self.env.stream.simulator.action_mask
+        return {} if mask is None else {"action_mask": self._tensor(mask)}
 
     def _restart(self, rows: np.ndarray) -> None:
+        state, index = self._state, self._tensor(rows)
         fresh = self._tensor(self.env.stream.reset(rows))
-        self._observation = self._observation.index_copy(0, self._tensor(rows), fresh)
-        self._option = self._option.masked_fill(self._is_init[:, 0], 0)
+        state["observation"] = state["observation"].index_copy(0, index, fresh)
+        for key in ("previous_option", *self._memory):
+            state[key] = state[key].index_fill(0, index, 0)
+        state |= self._action_mask()
         first_new = self._trajectory.max() + 1
         self._trajectory = self._trajectory.copy()
         self._trajectory[rows] = first_new + np.arange(len(rows))
@@ -132,5 +151,18 @@ class LeanCollector:
         return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 
-def _columns(names: Sequence[str], rows: Sequence[tuple]) -> Iterator[tuple[str, tuple]]:
-    return zip(names, zip(*rows, strict=True), strict=True)
+def _check_fit(env: VectorEnv, agent: OptionAgent) -> None:
+    given = {"observation", "is_init", "action_mask", *carried_keys(agent)}
+    written = {*_AGENT_OUTPUTS, ("next", "previous_option")}
+    if not (
+        isinstance(env, VectorEnv) and given >= {*agent.in_keys} and written <= {*agent.out_keys}
+    ):
+        raise UsageError(
+            "LeanCollector takes an env from make_env, with no transforms, and an agent with "
+            "the default keys. Use torchrl.collectors.Collector for any other."
+        )
+    if agent.preprocessor is not None and env.stream.preprocessing.normalize_observations:
+        raise UsageError(
+            "A loaded agent takes raw observations, and this env would normalise them. "
+            "Pass normalize_observations=False to make_env."
+        )

@@ -1,5 +1,6 @@
 """Compiles the acting step and the gradient, whose cost on small networks is all overhead."""
 
+import logging
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,7 +11,7 @@ from tensordict.nn import CudaGraphModule
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-TensorFunction = Callable[[Mapping[Any, Tensor]], dict[str, Tensor]]
+TensorFunction = Callable[[Mapping[Any, Tensor]], dict[Any, Tensor]]
 
 
 class Compiled:
@@ -32,7 +33,8 @@ class Compiled:
         signature = tuple((key, value.shape) for key, value in inputs.items())
         if signature not in self._variants:
             try:
-                with torch.random.fork_rng():
+                device = next(self.module.parameters()).device
+                with torch.random.fork_rng([device] * (device.type == "cuda")):
                     self._variants[signature] = self._compile(inputs)
             except RuntimeError as error:
                 reason = str(error).strip().splitlines()[0]
@@ -65,6 +67,7 @@ class Compiled:
             )
         kernel = partial(compiled, *state)
         if on_cuda:
+            logging.getLogger("tensordict").setLevel(logging.WARNING)  # it announces each capture
             kernel = CudaGraphModule(kernel, device=state[0].device)
 
         def run(inputs: Mapping[Any, Tensor]) -> dict[str, Tensor]:

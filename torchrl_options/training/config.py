@@ -1,7 +1,8 @@
 """The typed settings of a run. ``docs/configuration.md`` describes each."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -23,12 +24,13 @@ class AgentConfig:
     """Arguments of ``make_agent``. By default, policy and critic share only an image encoder."""
 
     num_options: int = 1
-    encoder: str | None = None
+    encoder: Any = None
+    recurrent: str | None = None
     shared_encoder: bool | None = None
     shared_heads: bool = False
     hidden_sizes: list[int] = field(default_factory=lambda: [64, 64])
     width: float = 1.0
-    selector: str = "epsilon_greedy"
+    selector: Any = "epsilon_greedy"
     eps_init: float = 0.01
     eps_end: float | None = None
     annealing_num_steps: int = 1_000_000
@@ -118,6 +120,7 @@ class Config:
     agent: AgentConfig = field(default_factory=AgentConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     auxiliary: AuxiliaryConfig = field(default_factory=AuxiliaryConfig)
+    extra_terms: dict[str, Any] = field(default_factory=dict)
     update: UpdateConfig = field(default_factory=UpdateConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     value_optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
@@ -128,7 +131,7 @@ class Config:
         """Frames in one rollout."""
         return self.num_envs * self.rollout_length
 
-    def check(self) -> None:
+    def check(self, ranks: int = 1) -> None:
         """Raise on impossible values. The env, agent and loss check their own arguments."""
         check_choice("precision", self.precision, ["auto", "float32", "bfloat16"])
         check_choice("logger", self.logger, ["csv", "tensorboard", "wandb"])
@@ -137,10 +140,18 @@ class Config:
         for name in _POSITIVE:
             if (value := attrgetter(name)(self)) is not None and not value > 0:
                 raise UsageError(f"{name} must be positive, got {value}.")
-        if self.frames_per_batch % self.update.minibatches:
+        for name, value in flatten(asdict(self)).items():
+            if isinstance(value, float) and not math.isfinite(value) and ".options." not in name:
+                raise UsageError(f"{name} must be a finite number, got {value}.")
+        if any(size < 1 for size in self.agent.hidden_sizes):
+            raise UsageError(f"agent.hidden_sizes must be positive, got {self.agent.hidden_sizes}.")
+        if self.num_envs % ranks:
+            raise UsageError(f"The {ranks} ranks must divide num_envs={self.num_envs} among them.")
+        if self.frames_per_batch // ranks % self.update.minibatches:
             raise UsageError(
                 f"update.minibatches={self.update.minibatches} must divide the "
-                f"{self.frames_per_batch} frames of a rollout (num_envs times rollout_length)."
+                f"{self.frames_per_batch // ranks} frames of a rollout (num_envs times "
+                f"rollout_length{', per rank' * (ranks > 1)})."
             )
         if (self.update.chunk_size or 0) % 2:
             raise UsageError(f"update.chunk_size must be even, got {self.update.chunk_size}.")

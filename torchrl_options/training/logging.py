@@ -1,6 +1,7 @@
 """Writes metrics to ``metrics.csv`` and, if asked, to one of TorchRL's loggers."""
 
 import csv
+import os
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,7 +25,7 @@ class MetricsLog:
 
     def __init__(self, run_dir: Path, logger: str, keep: int = 0) -> None:
         self._file = (run_dir / METRICS_FILE).open("a", newline="", encoding="utf-8")
-        self._file.truncate(keep)
+        keep = self._file.truncate(min(keep, self.size()))
         self._writer = csv.writer(self._file, lineterminator="\n")
         if keep == 0:
             self._writer.writerow(["frames", "metric", "value"])
@@ -44,8 +45,9 @@ class MetricsLog:
             self._logger.log_metrics(scalars, step=frames)
 
     def size(self) -> int:
-        """The bytes written so far."""
+        """The bytes written so far, which are then safely on disk."""
         self._file.flush()
+        os.fsync(self._file.fileno())
         return self._file.seek(0, 2)
 
     def close(self) -> None:

@@ -12,7 +12,8 @@ from torch import Tensor
 from torchrl_options.analysis import statistics
 from torchrl_options.analysis.profile import spread
 from torchrl_options.keys import GAME_OVER, RAW_RETURN
-from torchrl_options.modules.agent import AgentPass, OptionAgent
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
 
 RECENT_GAMES = 100
 DISTANCE_SAMPLE = 256  # states of a batch at which the distances between options are measured
@@ -71,10 +72,11 @@ class OptionRecord:
 class Monitor:
     """Follows training. It only keeps references until asked, so a rollout costs it little."""
 
-    def __init__(self, agent: OptionAgent) -> None:
+    def __init__(self, agent: OptionAgent, ranks: int = 1) -> None:
         self._options = OptionRecord(agent)
         self._pending: list[tuple[Tensor, Tensor]] = []
-        self._games: deque[tuple[float, int]] = deque(maxlen=RECENT_GAMES)  # score and length
+        # Scores and lengths. The ranks' shares add up to the last 100 games.
+        self._games: deque[tuple[float, int]] = deque(maxlen=max(RECENT_GAMES // ranks, 1))
         self._game_start: dict[int, int] = defaultdict(int)  # by env
         self._steps = 0
         self._windows: deque[tuple[int, int]] = deque(maxlen=100)  # steps and option changes
@@ -104,10 +106,14 @@ class Monitor:
         return self.recent_games() | options.report() | duration
 
     def state_dict(self) -> dict[str, Any]:
-        return {"games": self._ended_games()}
+        games = self._ended_games()
+        return {"games": games, "game_start": dict(self._game_start), "steps": self._steps}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], same_episodes: bool) -> None:
         self._games.extend(state["games"])
+        if same_episodes:
+            self._game_start.update(state["game_start"])
+            self._steps = state["steps"]
 
     def _ended_games(self) -> list[tuple[float, int]]:
         if self._pending:

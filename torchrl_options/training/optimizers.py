@@ -37,8 +37,9 @@ class FlatOptimizer:
         self.inner.param_groups[0]["lr"] = self.config.lr * remaining
 
     def step(self, gradient: Tensor) -> Tensor:
-        """Clip and apply a flat gradient; return its norm before clipping."""
+        """Clip and apply a flat gradient, if it is finite; return its norm before clipping."""
         norm, limit = torch.linalg.vector_norm(gradient), self.config.max_grad_norm
-        self.vector.grad = gradient.mul_(limit / norm.clamp(min=limit)).add_(NUDGE)
+        # Zeroing a bad gradient needs no look at it, which on a GPU would be a wait.
+        self.vector.grad = gradient.mul_(limit / norm.clamp(min=limit)).nan_to_num_().add_(NUDGE)
         self.inner.step()
         return norm

@@ -23,7 +23,7 @@ SAMPLE_ENVS, SAMPLE_STEPS = 6, 1000
 FORCED_GAMES, FORCED_STEPS = 4, 1000
 
 
-def write_report(run_dir: Path, config: Config) -> Path:
+def write_report(run_dir: Path, config: Config, trust: bool = False) -> Path:
     """Write ``report.html`` and the ``report`` folder in ``run_dir``; return the page's path."""
     config = replace(config, device="cpu")  # a few thousand steps gain nothing from a GPU
     metrics, family = read_metrics(run_dir), find_task(config.env).family
@@ -31,14 +31,14 @@ def write_report(run_dir: Path, config: Config) -> Path:
     parts = chain([overview], sections.training(metrics, family in ("procgen", "corridor")))
     verdict = "too early: there is no checkpoint yet, so only the training curves are shown"
     with tqdm(desc="Playing", unit=" sections", disable=None, leave=False) as bar:
-        if checkpoints.has_checkpoint(run_dir):
-            run = TrainedRun(run_dir, config)
+        if checkpoints.list_checkpoints(run_dir):
+            run = TrainedRun(run_dir, config, trust)
             sample, pictures = run.sample(SAMPLE_ENVS, SAMPLE_STEPS)
             overview.text += f" Behaviour is that of the checkpoint at {run.frames:,} frames"
             overview.text += f", in {sample.numel():,} new steps."
             profile = profile_options(run.agent, sample)
             verdict = profile.verdict()
-            if family == "four_rooms":
+            if family == "four_rooms" and not run.agent.recurrent:
                 goal = config.task.options.get("goal", EAST_DOORWAY)
                 parts = chain(parts, sections.four_rooms(run.agent, sample, goal))
             if run.agent.num_options > 1:

@@ -1,6 +1,7 @@
 """The folder in which a run keeps its config, metrics, checkpoints and summary."""
 
 import json
+import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -34,7 +35,8 @@ def run_dir_of(config: Config) -> Path:
 
 def check_unused(run_dir: Path) -> None:
     """Raise if starting a run in ``run_dir`` could overwrite anything."""
-    if run_dir.is_file() or any(path.name != _LOCK_FILE for path in run_dir.glob("*")):
+    leftovers = (_LOCK_FILE, "config.partial")  # of a run that was killed as it began
+    if run_dir.is_file() or any(path.name not in leftovers for path in run_dir.glob("*")):
         raise UsageError(
             f"{run_dir} is already in use. Choose another run_dir, or continue the run in it "
             f"with resume={run_dir}."
@@ -55,7 +57,7 @@ def claim(run_dir: Path, *, resume: bool) -> Iterator[None]:
         yield
 
 
-def write_config(run_dir: Path, config: Config, env: VectorEnv) -> None:
+def write_config(run_dir: Path, config: Config, env: VectorEnv, ranks: int) -> None:
     """Record the resolved config, and the simulator, device and packages that it runs on."""
     installed = {d.name.replace("_", "-").lower(): d.version for d in distributions()}
     versions = {name: installed[name] for name in _PACKAGES if name in installed}
@@ -63,6 +65,7 @@ def write_config(run_dir: Path, config: Config, env: VectorEnv) -> None:
         "config": asdict(config),
         "backend": env.backend,
         "device": str(env.device),
+        "ranks": ranks,
         "versions": {"python": platform.python_version(), **versions},
     }
     write_json(run_dir / CONFIG_FILE, record)
@@ -101,5 +104,7 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
     """Replace ``path`` in one step, so that a reader never meets half a file."""
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
+    with partial.open("w", encoding="utf-8") as file:
+        print(json.dumps(data, indent=2), file=file, flush=True)
+        os.fsync(file.fileno())
     partial.replace(path)

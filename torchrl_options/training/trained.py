@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.checkpoint import Checkpoint
 
 from torchrl_options.envs.tasks import find_task
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import GAME_OVER
-from torchrl_options.training import checkpoints
+from torchrl_options.training import checkpoints, loading
 from torchrl_options.training.build import build_env, choose_device, set_threads
 from torchrl_options.training.config import Config
 from torchrl_options.training.evaluation import forced
@@ -24,12 +23,12 @@ from torchrl_options.training.evaluation import forced
 class TrainedRun:
     """The agent and normalisers of the newest checkpoint in ``run_dir``."""
 
-    def __init__(self, run_dir: Path, config: Config) -> None:
+    def __init__(self, run_dir: Path, config: Config, trust: bool = False) -> None:
         self.config = config
-        checkpoint = checkpoints.latest_checkpoint(run_dir)
-        self.frames = Checkpoint.read_component(checkpoint, "progress")["frames"]
-        self.agent = checkpoints.read_agent(checkpoint).to(choose_device(config.device))
-        self._statistics = checkpoints.read_statistics(checkpoint)
+        states = checkpoints.read_checkpoint(run_dir)
+        self.frames = states["progress"]["frames"]
+        self.agent = loading.read_agent(states, trust).to(choose_device(config.device))
+        self._statistics = states["env"]
 
     @contextmanager
     def env(

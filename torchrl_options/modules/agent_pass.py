@@ -1,0 +1,102 @@
+"""One lazy forward pass through an agent."""
+
+from typing import TYPE_CHECKING
+
+from tensordict import NestedKey, TensorDictBase, unravel_key
+from torch import Tensor
+
+from torchrl_options import functional
+from torchrl_options.modules.distributions import ActionDistribution
+
+if TYPE_CHECKING:
+    from torchrl_options.modules.agent import OptionAgent
+
+
+class AgentPass:
+    """One forward pass of an agent. Each part runs at most once, and only if something reads it.
+
+    So acting skips a critic that the selector does not need, and a value update skips the policy
+    network. Whatever the input holds under a part's output key is ignored, and left as it is.
+
+    Examples:
+        >>> import torchrl_options as tro
+        >>> env = tro.make_env("FourRooms", num_envs=2)
+        >>> agent = tro.make_agent(env.observation_spec, env.action_spec, num_options=4)
+        >>> AgentPass(agent, env.reset()).termination.shape
+        torch.Size([2, 4])
+    """
+
+    def __init__(self, agent: "OptionAgent", tensordict: TensorDictBase) -> None:
+        self.agent = agent
+        self._keys = agent.tensor_keys
+        self._scratch = tensordict.exclude("next").copy()
+        self._finished: list[str] = []
+        self._policies: ActionDistribution | None = None
+
+    def __getitem__(self, key: NestedKey) -> Tensor:
+        """The tensor that some part of the agent writes under ``key``."""
+        self._compute(unravel_key(key))
+        return self._scratch[key]
+
+    @property
+    def features(self) -> Tensor:
+        """The policy encoder's output, ``[*batch, width]``."""
+        return self[self._keys.features]
+
+    @property
+    def option_values(self) -> Tensor:
+        """Q(s, ω), ``[*batch, K]``."""
+        return self[self._keys.option_values]
+
+    @property
+    def option_probs(self) -> Tensor:
+        """μ(ω | s), ``[*batch, K]``."""
+        return self[self._keys.option_probs]
+
+    @property
+    def termination(self) -> Tensor:
+        """β(s, ω), ``[*batch, K]``."""
+        return self[self._keys.termination]
+
+    @property
+    def state_value(self) -> Tensor:
+        """V(s), the mean of Q under μ, ``[*batch]``."""
+        if self.agent.num_options == 1:
+            return self.option_values.squeeze(-1)
+        return (self.option_probs * self.option_values).sum(-1)
+
+    @property
+    def policies(self) -> ActionDistribution:
+        """The action distributions of all options."""
+        if self._policies is None:
+            self._compute(self._keys.features)
+            self._policies = self.agent.policy.get_dist(self._scratch)
+        return self._policies
+
+    def pairwise_hellinger(self) -> Tensor:
+        """The distance between each pair of options, ``[*batch, K(K-1)/2]``."""
+        first, second = self.policies.pairs()
+        return first.hellinger(second)
+
+    def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
+        """Each option's probability of running here, whether kept or drawn, ``[*batch, K]``."""
+        termination = functional.pick(self.termination, previous_option).masked_fill(is_init, 1.0)
+        return functional.choice_probs(self.option_probs, termination, previous_option)
+
+    def arrival_value(self, option: Tensor, cost: float) -> Tensor:
+        """U(s, ω), the value of reaching these states with ``option`` running, ``[*batch]``."""
+        option_value = functional.pick(self.option_values, option)
+        if self.agent.num_options == 1:
+            return option_value
+        termination = functional.pick(self.termination, option)
+        return functional.arrival_value(option_value, self.state_value, termination, cost)
+
+    def _compute(self, key: NestedKey) -> None:
+        name = self.agent.writers.get(key)
+        if name is None or name in self._finished:
+            return
+        self._finished.append(name)
+        part = getattr(self.agent, name)
+        for needed in part.in_keys:
+            self._compute(needed)
+        self._scratch = part(self._scratch)

@@ -1,0 +1,63 @@
+"""A training env's preprocessing, frozen into a module."""
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import TensorSpec, Unbounded
+from torchrl.envs import TensorDictPrimer
+
+from torchrl_options.errors import UsageError
+from torchrl_options.modules.base import KeyedModule
+
+_HISTORY = "frame_history"
+
+
+class Preprocessor(KeyedModule):
+    """Reads raw observations of ``frame``'s shape; writes them stacked and normalised.
+
+    Args:
+        normalizer: the mean, the scale, and the limit to which the result is clipped.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        frame: TensorSpec,
+        frame_stack: int,
+        normalizer: tuple[Tensor, Tensor, float] | None,
+        out_key: NestedKey,
+    ) -> None:
+        super().__init__(None)
+        self.frame_shape, self.frame_dtype, self.frame_stack = frame.shape, frame.dtype, frame_stack
+        mean, scale, self.limit = normalizer or (None, None, 0.0)
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+        self.in_keys, self.out_keys = [self.tensor_keys.observation], [out_key]
+        if frame_stack > 1:
+            self.in_keys += [_HISTORY, self.tensor_keys.is_init]
+            self.out_keys += [("next", _HISTORY)]
+
+    def make_tensordict_primer(self) -> TensorDictPrimer:
+        """The transform that makes an environment carry the earlier frames."""
+        shape = (*self.frame_shape[:-1], self.frame_shape[-1] * self.frame_stack)
+        history = {_HISTORY: Unbounded(shape, dtype=self.frame_dtype)}
+        return TensorDictPrimer(history if self.frame_stack > 1 else {}, expand_specs=True)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        frames = tensordict[self.tensor_keys.observation].to(self.frame_dtype)
+        if frames.shape[-len(self.frame_shape) :] != self.frame_shape:
+            raise UsageError(
+                f"A loaded agent takes raw observations of shape {list(self.frame_shape)}, got "
+                f"{list(frames.shape)}. It stacks and normalises them itself."
+            )
+        if self.mean is not None:
+            frames = ((frames - self.mean) / self.scale).clamp(-self.limit, self.limit)
+        if self.frame_stack > 1:
+            first = tensordict[self.tensor_keys.is_init]
+            first = first.view(*first.shape[:-1], *[1] * len(self.frame_shape))
+            shifted = torch.cat([tensordict[_HISTORY][..., frames.shape[-1] :], frames], -1)
+            frames = frames.tile(self.frame_stack).where(first, shifted)
+            tensordict.set(("next", _HISTORY), frames)
+        return tensordict.set(self.out_keys[0], frames)

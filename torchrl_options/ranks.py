@@ -1,0 +1,66 @@
+"""The processes of a data-parallel run. Each holds an equal share of every rollout's envs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from torchrl_options.errors import UsageError
+
+
+@dataclass
+class Ranks:
+    """This process's place in the default ``torch.distributed`` group. By default it is alone.
+
+    Args:
+        generator: seeded alike in every rank; alone, torch's global one serves.
+
+    Examples:
+        >>> Ranks().mean(torch.tensor(3.0))
+        tensor(3.)
+    """
+
+    rank: int = 0
+    size: int = 1
+    generator: torch.Generator | None = None
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over ranks."""
+        if self.size == 1:
+            return values
+        share = values / self.size
+        with _connected():
+            distributed.all_reduce(share)
+        return share
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank's ``flag`` is set."""
+        return flag if self.size == 1 else bool(self.mean(torch.tensor(float(flag))))
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's ``value``."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _connected():
+                distributed.all_gather_object(values, value)
+        return values
+
+    def shuffles(self, rows: int, length: int, device: torch.device) -> Tensor:
+        """This rank's ``rows`` of the random permutations that one process would draw for all."""
+        source = device if self.generator is None else self.generator.device
+        draws = torch.rand(self.size, rows, length, generator=self.generator, device=source)
+        return draws[self.rank].to(device).argsort(-1)
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise UsageError(
+            "Another rank has stopped; its output says why. resume= continues from the last "
+            f"checkpoint. ({str(error).splitlines()[0][:200]})"
+        ) from error
