@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint bench bench-gpu
+.PHONY: install run test lint docs bench bench-gpu
 
 install: .venv/.installed
 
@@ -12,6 +12,9 @@ install: .venv/.installed
 
 run: install
 	$(BIN)/torchrl-options train algo=oc_hd env=FourRooms --report
+
+docs: install
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs site
 
 bench: install
 	$(BIN)/python -m benchmarks.speed
@@ -27,4 +30,4 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal

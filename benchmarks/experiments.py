@@ -1,7 +1,8 @@
 """Runs the experiments behind docs/results.md: python -m benchmarks.experiments [NAME ...]
 
-Each run takes one core. Finished runs are skipped and interrupted ones continue. A run leaves one
-small file in benchmarks/results; benchmarks.tables turns those into the docs' tables and curves.
+By default each run takes one core. Finished runs are skipped and interrupted ones continue. A run
+leaves one small file in benchmarks/results. From those, benchmarks.tables then rebuilds the docs'
+tables and curves.
 """
 
 import argparse
@@ -15,10 +16,11 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.probe import time_probe
+from benchmarks import tables
+from benchmarks.probe import option_probes, time_probe
+from benchmarks.tables import RESULTS
 from torchrl_options import load_agent, read_metrics
 
-RESULTS = Path(__file__).parent / "results"
 CURVES = ("train_return", "eval_return", "discriminator_accuracy")
 CURVE_POINTS = 60
 
@@ -48,13 +50,41 @@ def grid(algos: str, envs: str, seeds: int, more: str = "", label: str = "{}") -
     ]
 
 
+def on_mujoco(algo: str, more: str = "") -> list[Job]:
+    """Five seeds of each task. Swimmer's strokes pay off too late for the usual discount."""
+    swimming = f"{more} loss.gamma=0.9999"
+    jobs = grid(algo, LEGGED, 5, more) + grid(algo, "Swimmer-v5", 5, swimming)
+    return sorted(jobs, key=lambda job: job.seed)
+
+
+LEGGED = "Hopper-v5 Walker2d-v5 HalfCheetah-v5"
+BRIEF = "eval_episodes=16"
+ABLATIONS = {
+    "no balance": "auxiliary.balance_coeff=null",
+    "no duration": "auxiliary.duration_coeff=null",
+    "no Hellinger": "loss.hellinger_coeff=0",
+    "no shared heads": "agent.shared_heads=false",
+}
 BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", 3),
-    "halfcheetah": grid("oc_hd", "HalfCheetah-v5", 3, "eval_episodes=16"),
+    "halfcheetah": grid("oc_hd", "HalfCheetah-v5", 3, BRIEF),
+    "paper_mujoco": grid("a2c oc oc_hd", f"{LEGGED} Swimmer-v5", 5, BRIEF),
+    "balanced": on_mujoco("balanced_options", BRIEF),
+    "flat_ppo": on_mujoco("ppo", f"{BRIEF} loss.gamma=0.995 agent.initial_log_scale=-1.2"),
+    "ablations": [
+        job
+        for label, without in ABLATIONS.items()
+        for job in grid("balanced_options", "HalfCheetah-v5", 3, f"{BRIEF} {without}", label)
+    ],
+    "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", 3, BRIEF),
+    "option_idaac": [
+        *grid("option_idaac", "Corridor", 3),
+        *grid("option_idaac", "Hopper-v5", 3, f"total_frames=4e5 {BRIEF}"),
+    ],
     "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", 1, "backend=ale precision=float32"),
     "corridor": grid("ppo daac idaac", "Corridor", 5),
-    "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", 2, "total_frames=4e5 eval_episodes=16"),
+    "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", 2, f"total_frames=4e5 {BRIEF}"),
     "bigfish": [
         *grid("idaac ppo", "procgen/bigfish", 1, f"{BIGFISH} precision=float32"),
         *grid("idaac", "procgen/bigfish", 1, f"{BIGFISH} precision=bfloat16", "{}, bfloat16"),
@@ -87,6 +117,8 @@ def digest(run_dir: Path, job: Job) -> dict:
         del summary["run_dir"], summary["eval_returns"]
         if job.env == "Corridor":
             summary["time_probe"] = time_probe(load_agent(run_dir))
+        elif "algo=balanced_options" in job.settings:
+            summary |= option_probes(load_agent(run_dir), job.env)
     run = {"label": job.label, "overrides": job.overrides}
     return run | {"summary": summary, "curves": dict(sorted(curves.items()))}
 
@@ -96,6 +128,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs are kept")
+    parser.add_argument("--only", default="", help="a pattern for runs, such as Hopper-v5-0")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="of each run")
     arguments = parser.parse_args()
@@ -103,8 +136,10 @@ def main() -> None:
     if unknown := set(arguments.names) - set(EXPERIMENTS):
         parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(EXPERIMENTS)}")
     jobs = [(name, job) for name in arguments.names or EXPERIMENTS for job in EXPERIMENTS[name]]
+    jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(lambda job: run(*job, arguments.runs, machine), jobs))
+    tables.main()
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, stdev
 
-from benchmarks.experiments import EXPERIMENTS, RESULTS
 from torchrl_options.analysis.curves import plot_bands
 from torchrl_options.analysis.page import format_cell
 
+RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parent.parent / "docs"
 HEADINGS = {
     "train_return": "Training return",
@@ -19,17 +19,27 @@ HEADINGS = {
     "hellinger_weighted": "Weighted by use",
     "option_use": "Option use (%)",
     "option_duration": "Duration",
+    "hellinger_in_bounds": "Within bounds",
+    "state_bits": "State bits",
     "time_probe": "Time probe R²",
     "frames_per_second": "Frames/s",
 }
 OPTION_COLUMNS = ("hellinger", "hellinger_weighted", "option_use", "option_duration")
+RETURNS = ("train_return", "eval_return")
+BALANCED = (*RETURNS, *OPTION_COLUMNS[1:], "hellinger_in_bounds", "state_bits")
 COLUMNS = {
     "small": ("eval_return", "eval_length", *OPTION_COLUMNS, "frames_per_second"),
-    "halfcheetah": ("train_return", "eval_return", *OPTION_COLUMNS, "frames_per_second"),
-    "mspacman": ("train_return", "eval_return", *OPTION_COLUMNS, "frames_per_second"),
-    "corridor": ("train_return", "eval_return", "time_probe"),
-    "decoupled_mujoco": ("train_return", "eval_return"),
-    "bigfish": ("train_return", "eval_return"),
+    "halfcheetah": (*RETURNS, *OPTION_COLUMNS, "frames_per_second"),
+    "paper_mujoco": (*RETURNS, *OPTION_COLUMNS),
+    "balanced": BALANCED,
+    "flat_ppo": RETURNS,
+    "ablations": BALANCED,
+    "ppoc_dac": (*RETURNS, *OPTION_COLUMNS),
+    "option_idaac": (*RETURNS, *OPTION_COLUMNS[1:]),
+    "mspacman": (*RETURNS, *OPTION_COLUMNS),
+    "corridor": (*RETURNS, "time_probe"),
+    "decoupled_mujoco": RETURNS,
+    "bigfish": RETURNS,
 }
 CURVES = {"train_return": "training", "eval_return": "unseen levels"}
 
@@ -50,6 +60,13 @@ def cell(value: float | list[float]) -> str:
     )
 
 
+def spread(values: list) -> str:
+    if isinstance(values[0], list):
+        return ""
+    digits = 0 if abs(fmean(values)) >= 100 else 2
+    return f"**{fmean(values):,.{digits}f} ± {stdev(values):,.{digits}f}**"
+
+
 def table(experiment: str) -> str:
     """A row for each finished seed, and from five seeds their mean ± deviation."""
     columns = COLUMNS[experiment]
@@ -64,9 +81,7 @@ def table(experiment: str) -> str:
         ]
         if len(finished) >= 5:
             values = ([run[column] for run in finished.values()] for column in columns)
-            rows.append(
-                [env, algo, "all", *(f"**{fmean(v):.2f} ± {stdev(v):.2f}**" for v in values)]
-            )
+            rows.append([env, algo, "all", *map(spread, values)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
@@ -83,9 +98,9 @@ def draw(experiment: str) -> None:
 def main() -> None:
     page = DOCS / "results.md"
     text = page.read_text(encoding="utf-8")
-    for experiment in EXPERIMENTS:
+    for experiment in COLUMNS:
         block = rf"(<!-- {experiment} -->\n).*?(<!-- end -->)"
-        text = re.sub(block, rf"\g<1>{table(experiment)}\n\g<2>", text, flags=re.DOTALL)
+        text = re.sub(block, rf"\g<1>\n{table(experiment)}\n\g<2>", text, flags=re.DOTALL)
         if f"figures/{experiment}.png" in text:
             draw(experiment)
     page.write_text(text, encoding="utf-8")

@@ -1,26 +1,57 @@
+"""The examples, and the code and commands in the docs, at a small size."""
+
+import difflib
 import re
 import runpy
+import shlex
 from inspect import signature
 from pathlib import Path
 
 import pytest
+from sphinx.cmd.build import build_main
+
+from torchrl_options.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FRAMES = {"idaac_procgen": 64, "oc_hd_atari": 160, "oc_hd_parallel_mujoco": 512}
+BRIEFLY = {"train": ["total_frames=2048", "eval_episodes=2"], "evaluate": ["episodes=2"]}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_the_examples_run(script, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    main = runpy.run_path(script)["main"]
-    main(total_frames=2048, **({"seeds": 1} if "seeds" in signature(main).parameters else {}))
+    run = runpy.run_path(script)["main"]
+    run(
+        FRAMES.get(script.stem, 1024),
+        **({"seeds": 1} if "seeds" in signature(run).parameters else {}),
+    )
     assert re.search(r"return\D+\d", capsys.readouterr().out)
 
 
+def test_ten_lines_turn_ppo_into_an_option_learner():
+    scripts = (ROOT / f"examples/ppo_{name}.py" for name in ("stock", "with_options"))
+    changes = difflib.ndiff(*(script.read_text().splitlines() for script in scripts))
+    assert sum(line.startswith("+") for line in changes) <= 10
+
+
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.stem
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
 )
-def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    exec(re.sub(r"total_frames=[\d_]+", "total_frames=800", code), {})
+    monkeypatch.setattr("torchrl_options.training.report.SAMPLE_STEPS", 60)
+    monkeypatch.setattr("torchrl_options.training.report.FORCED_STEPS", 32)
+    names = {}
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(re.sub(r"total_frames=[\d_]+", "total_frames=800", text), names)
+        for command in re.findall(r"^torchrl-options (.*)", text, re.MULTILINE):
+            words = shlex.split(command, comments=True)
+            assert main(words + BRIEFLY.get(words[0], [])) == 0, command
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    assert build_main(["--fail-on-warning", "--quiet", str(ROOT / "docs"), str(tmp_path)]) == 0
+    assert "<mfrac>" in (tmp_path / "algorithms/option-critic.html").read_text()

@@ -3,6 +3,7 @@ import torch
 from tensordict import TensorDict
 from torch.testing import assert_close
 
+from tests.helpers import gradients, scramble
 from torchrl_options import ImpalaEncoder, ImpoolaEncoder, MLPEncoder, NatureEncoder, UsageError
 
 
@@ -47,3 +48,23 @@ def test_wrong_observations_are_refused():
         encode(MLPEncoder([4]), torch.zeros(3, 8))
     with pytest.raises(UsageError, match="'mlp'"):
         NatureEncoder([17])
+
+
+@pytest.mark.parametrize("fold", [1, 2, 8])
+def test_a_folded_convolution_is_the_plain_one(fold, float64):
+    layer = scramble(ImpalaEncoder([5, 16, 3]).network[1])
+    maps = torch.randn(2, 3, 5, 16, requires_grad=True)
+    results = layer.folded(maps, fold), layer(maps)
+    assert_close(*results)
+    assert_close(*(gradients(each.square().sum(), [maps, *layer.parameters()]) for each in results))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_a_gpu_gives_the_features_of_a_cpu(dtype):
+    encoder = ImpalaEncoder([64, 64, 3])
+    images = torch.randint(256, (8, 64, 64, 3), dtype=torch.uint8)
+    expected = encoder.encode(images)
+    encoder.autocast_dtype = dtype
+    error = encoder.cuda().encode(images.cuda()).cpu() - expected
+    assert error.norm() < (0.03 if dtype else 0.003) * expected.norm()

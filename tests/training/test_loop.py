@@ -49,10 +49,22 @@ def test_every_procgen_game_trains(tmp_path, game, monkeypatch):
     assert losses.isfinite().all()
 
 
+@pytest.mark.parametrize("game", ["Amidar", "Asterix", "Breakout", "Hero", "Seaquest"])
+def test_the_hellinger_papers_games_train_from_their_preset(tmp_path, game, monkeypatch):
+    monkeypatch.setattr("torchrl_options.training.loop.Run._finish", lambda run, games: {})
+    brief = ("total_frames=240", "log_every=80", f"run_dir={tmp_path}")
+    train(compose_config("algo=oc_hd", f"env={game}NoFrameskip-v4", *brief))
+    distances = list(tro.read_metrics(tmp_path)["hellinger"].values())
+    assert 0 < distances[0] < distances[-1] <= 1
+
+
 @pytest.mark.parametrize("env", ["Corridor", "procgen/bigfish"])
-def test_idaac_logs_its_diagnostics_and_the_gap(tmp_path, env):
+@pytest.mark.parametrize("algo", ["idaac", "option_idaac"])
+def test_idaac_logs_its_diagnostics_and_the_gap(tmp_path, algo, env):
     longer = ("total_frames=768", "rollout_length=128", "eval_every=512")
-    run(tmp_path, "algo=idaac", f"env={env}", "agent.width=0.25", "update.value_epochs=1", *longer)
+    run(
+        tmp_path, f"algo={algo}", f"env={env}", "agent.width=0.25", "update.value_epochs=1", *longer
+    )
     metrics = tro.read_metrics(tmp_path)
     assert {"discriminator_accuracy", "explained_variance", "kl_approx", "clip_fraction"} < set(
         metrics
@@ -121,9 +133,16 @@ def test_wandb_gets_the_metrics_offline(tmp_path, monkeypatch):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    "overrides", [("algo=oc_hd", "env=Pendulum-v1"), ("algo=idaac", "env=Corridor")]
+    "overrides",
+    [
+        ("algo=oc_hd", "env=Pendulum-v1"),
+        ("algo=option_idaac", "env=Corridor"),
+        ("algo=balanced_options", "env=tests.tasks:Masked-v0", "task.options.multi=true"),
+        ("algo=dac", "agent.recurrent=lstm", "update.minibatches=2"),
+    ],
 )
-def test_a_run_takes_cuda_when_present(tmp_path, overrides):
+def test_a_run_takes_cuda_when_present_and_resumes(tmp_path, overrides):
     run(tmp_path, *overrides)
+    run(tmp_path, *overrides, "total_frames=128", resume=True)
     assert json.loads((tmp_path / "config.json").read_text())["device"].startswith("cuda")
     assert all(value.isfinite().all() for value in weights(tmp_path).values())

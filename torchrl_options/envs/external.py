@@ -130,7 +130,9 @@ def make_ale(seeds: Sequence[int], *, episodic_life: bool, **options: Any) -> Si
     """An Atari game on ALE's vector environment, with raw rewards."""
     from ale_py.vector_env import AtariVectorEnv
 
-    envs = AtariVectorEnv(num_envs=len(seeds), reward_clipping=False, **options)
+    envs = AtariVectorEnv(
+        num_envs=len(seeds), reward_clipping=False, **_pinned(len(seeds), options)
+    )
     return GymnasiumSimulator(envs, np.array(seeds), episodic_life)
 
 
@@ -142,9 +144,7 @@ def make_envpool(
 
     if env_id not in envpool.list_all_envs():
         raise UsageError(f"EnvPool has no task {env_id}. Choose another backend.")
-    if not options.get("num_threads") and _has_every_core() and (os.cpu_count() or 1) <= len(seeds):
-        # There is a worker per core. Unpinned, two often wake on one core and take turns.
-        options.setdefault("thread_affinity_offset", 0)
+    options = _pinned(len(seeds), options)
     try:
         envs = envpool.make_gymnasium(env_id, num_envs=len(seeds), seed=list(seeds), **options)
     except ImportError as error:
@@ -156,5 +156,10 @@ def make_envpool(
     return EnvPoolSimulator(envs, episodic_life)
 
 
-def _has_every_core() -> bool:
-    return sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count()
+def _pinned(num_envs: int, options: dict[str, Any]) -> dict[str, Any]:
+    """Pin the workers if there is one per core. Else two often wake on one core and take turns."""
+    cores = os.cpu_count() or 1
+    has_all = sys.platform == "linux" and len(os.sched_getaffinity(0)) == cores
+    if options.get("num_threads") or not has_all or num_envs < cores:
+        return options
+    return {"thread_affinity_offset": 0} | options

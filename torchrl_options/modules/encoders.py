@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad
 
 from torchrl_options.errors import UsageError
 from torchrl_options.functional import one_hot
@@ -121,7 +122,7 @@ class ImpalaEncoder(Encoder):
         pixels = _Pixels(shape)
         layers: list[nn.Module] = [pixels]
         for inputs, outputs in pairwise([pixels.channels, *_widen((16, 32, 32), width)]):
-            layers += [_convolution(inputs, outputs), nn.MaxPool2d(3, stride=2, padding=1)]
+            layers += [_Convolution(inputs, outputs), nn.MaxPool2d(3, stride=2, padding=1)]
             layers += [_Residual(outputs), _Residual(outputs)]
         layers += [nn.ReLU(), self.pooling(1)]
         super().__init__(_with_projection(layers, shape, 256), shape, 256, **keys)
@@ -207,18 +208,36 @@ class _Pixels(nn.Module):
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = _convolution(channels, channels)
-        self.second = _convolution(channels, channels)
+        self.first = _Convolution(channels, channels)
+        self.second = _Convolution(channels, channels)
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.second(self.first(maps.relu()).relu_()).add_(maps)
 
 
-def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, 3, padding=1)
-    nn.init.xavier_uniform_(layer.weight)
-    nn.init.zeros_(layer.get_parameter("bias"))
-    return layer
+class _Convolution(nn.Conv2d):
+    """A 3 x 3 convolution that keeps the size of its input."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
+        nn.init.xavier_uniform_(self.weight)
+        nn.init.zeros_(self.get_parameter("bias"))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # So few channels would leave most of a GPU's matrix units idle.
+        if maps.is_cuda and self.in_channels < 32:
+            return self.folded(maps, gcd(maps.shape[-1], 8 if self.in_channels < 8 else 4))
+        return super().forward(maps)
+
+    def folded(self, maps: Tensor, fold: int) -> Tensor:
+        """The same result, with each ``fold`` pixels of a row taken as the channels of one."""
+        count, channels, height, width = maps.shape
+        wide = maps.permute(0, 2, 3, 1).reshape(count, height, width // fold, fold * channels)
+        shifted = [pad(self.weight, (fold - 1 + at, 2 * fold - 2 - at)) for at in range(fold)]
+        weight = torch.cat(shifted).unflatten(-1, (3, fold)).movedim(-1, 1).flatten(1, 2)
+        bias = self.get_parameter("bias").repeat(fold)
+        result = conv2d(wide.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
+        return result.reshape(count, height, width, self.out_channels).permute(0, 3, 1, 2)
 
 
 def _widen(channels: Sequence[int], width: float) -> list[int]:

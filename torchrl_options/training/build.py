@@ -86,11 +86,14 @@ def agent_arguments(config: Config, env: VectorEnv) -> dict[str, Any]:
 
 def build_agent(config: Config, env: VectorEnv) -> OptionAgent:
     """A new agent, whose options are frozen if they are to come from another run."""
+    # The one case in which a learning curve has shown bfloat16 to do no harm.
+    checked = config.agent.encoder == "impala" and env.device.type == "cuda"
+    automatic = config.precision == "auto" and checked and torch.cuda.is_bf16_supported(False)
     agent = loading.agent_from_settings(
         env.observation_spec,
         env.action_spec,
         agent_arguments(config, env),
-        autocast_dtype=torch.bfloat16 if config.precision == "bfloat16" else None,
+        autocast_dtype=torch.bfloat16 if automatic or config.precision == "bfloat16" else None,
     )
     return agent if config.options_from is None else agent.freeze_options()
 

@@ -17,6 +17,7 @@ from torchrl_options.training.compilation import Compiled, TensorFunction
 
 _AGENT_OUTPUTS = ("option", "option_started", "action", "action_log_prob")
 _OUTCOME = ("traj_ids", "done", RAW_RETURN, "reward", "terminated", "truncated", GAME_OVER)
+_SMALL_COPY_BYTES = 2**16
 
 
 class LeanCollector:
@@ -146,8 +147,9 @@ class LeanCollector:
     def _tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         if self._device.type == "cuda":
-            # From pinned memory the copy overlaps with the next launches.
-            return tensor.pin_memory().to(self._device, non_blocking=True)
+            # From pinned memory the copy overlaps with the next launches. Small ones do anyway.
+            source = tensor.pin_memory() if array.nbytes > _SMALL_COPY_BYTES else tensor
+            return source.to(self._device, non_blocking=True)
         return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 

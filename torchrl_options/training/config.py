@@ -68,7 +68,7 @@ class AuxiliaryConfig:
     discriminator_hidden_size: int | None = None
     balance_coeff: float | None = None
     duration_coeff: float | None = None
-    target_duration: float = 10.0
+    target_duration: float = 12.0
 
 
 @dataclass

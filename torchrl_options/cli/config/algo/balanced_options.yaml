@@ -3,8 +3,9 @@
 defaults:
   - dac
   - _self_
+  - optional /tuning/balanced_options: ${family}
 
 algo: balanced_options
 agent: {shared_heads: true}
 loss: {hellinger_coeff: 0.05, hellinger_target: 0.9}
-auxiliary: {balance_coeff: 0.3, duration_coeff: 1.0, target_duration: 10}
+auxiliary: {balance_coeff: 0.7, duration_coeff: 1.0, target_duration: 12}
