@@ -14,7 +14,7 @@ from torchrl.envs.utils import make_composite_from_td
 import torchrl_options as tro
 from benchmarks.meter import Tick
 from torchrl_options.cli.compose import compose_config
-from torchrl_options.training.build import build_env, build_learner
+from torchrl_options.training.build import build_env, build_learner, set_threads
 from torchrl_options.training.loop import Run
 
 
@@ -30,6 +30,7 @@ def update_alone(tick: Tick, overrides: str, image_size: int) -> None:
     """The update on one fixed rollout, whose images are enlarged to ``image_size``."""
     config = compose_config(*overrides.split())
     env = build_env(config)
+    set_threads(config, env)
     small = tro.make_agent(env.observation_spec, env.action_spec, encoder="impala")
     rollout = tro.LeanCollector(env, small, config.frames_per_batch).rollout()
     zoom = image_size // env.stream.shape[0]

@@ -60,8 +60,8 @@ def gpu_rows() -> Iterator[tuple[str, Row]]:
     yield (
         f"oc_hd, {PACMAN}",
         {
-            "ours, compiled": ours(f"{pacman} compile=true", "cuda"),
-            "ours, eager": ours(f"{pacman} compile=false", "cuda"),
+            "ours": ours(pacman, "cuda"),
+            "compile=false": ours(f"{pacman} compile=false", "cuda"),
             "stock TorchRL A2C": one("stock.atari", env=PACMAN, device="cuda"),
         },
     )

@@ -92,7 +92,8 @@ def draw(experiment: str) -> None:
             curves = [dict(result["curves"].get(metric, ())) for result in results]
             if all(len(curve) > 1 for curve in curves):
                 panels[f"{env}, {label}"][algo] = curves
-    plot_bands(panels).savefig(DOCS / "figures" / f"{experiment}.png", dpi=90)
+    if panels:
+        plot_bands(panels).savefig(DOCS / "figures" / f"{experiment}.png", dpi=90)
 
 
 def main() -> None:

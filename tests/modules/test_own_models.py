@@ -227,3 +227,18 @@ def test_targets_in_yaml_train_and_are_imported_again_only_on_trust(tmp_path, mo
     agent = tro.load_agent("run", trust=True)
     assert agent.selector.logits.bias[0].item() == pytest.approx(30, abs=0.1)
     assert agent.policy.in_features == 5
+
+
+def test_a_loaded_agent_preprocesses_for_a_users_keyed_encoder_too(tmp_path):
+    linear = "{_target_:torch.nn.LazyLinear,out_features:5}"
+    keys = "in_keys:[observation],out_keys:[x]"
+    keyed = f"{{_target_:tensordict.nn.TensorDictModule,module:{linear},{keys}}}"
+    brief = ("total_frames=160", "eval_episodes=2", "task.frame_stack=2", f"run_dir={tmp_path}")
+    train(compose_config("env=CartPole-v1", f"agent.encoder={keyed}", *brief))
+    agent, seen = tro.load_agent(tmp_path, trust=True), []
+    agent.encoder.module.module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    raw = tro.make_env("CartPole-v1", 2, normalize_observations=False)
+    batch = stock_rollout(raw, agent)
+    assert batch["observation"].shape[-1] == 4
+    assert seen[-1].equal(batch["next", "frame_history"][:, -1])
+    assert not seen[-1][:, 4:].equal(batch["observation"][:, -1])

@@ -145,3 +145,9 @@ def test_with_options_the_value_network_neither_acts_nor_joins_the_policy_phase(
     assert not calls
     loss.value_loss(batch)
     assert calls
+
+
+def test_the_balanced_loss_of_a_flat_agent_is_ppo():
+    agent, batch = agent_and_rollout(num_options=1)
+    ppo = tro.OptionCriticLoss(agent, clip_epsilon=0.2, normalize_advantage=True)
+    assert_close(tro.BalancedOptionsLoss(agent)(batch).to_dict(), ppo(batch).to_dict())

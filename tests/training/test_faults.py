@@ -48,8 +48,11 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
     run(tmp_path)
     expected = weights(tmp_path)
     shutil.rmtree(tmp_path / "checkpoints")
+    assert run(tmp_path, resume=True)["frames"] == 96
     with pytest.raises(tro.UsageError, match="no checkpoint"):
-        run(tmp_path, resume=True)  # a finished run's metrics are not thrown away
+        run(
+            tmp_path, "total_frames=128", resume=True
+        )  # a finished run's metrics are not thrown away
     (tmp_path / "summary.json").unlink()
     run(tmp_path, resume=True)
     assert_close(weights(tmp_path), expected, atol=0, rtol=0)
@@ -61,7 +64,7 @@ def test_a_folder_that_is_used_or_in_use_is_refused(tmp_path):
     with pytest.raises(tro.UsageError, match="resume="):
         run(tmp_path)
     with run_folder.claim(tmp_path, resume=True), pytest.raises(tro.UsageError, match="Another"):
-        run(tmp_path, resume=True)
+        run(tmp_path, "total_frames=128", resume=True)
     assert (tmp_path / "summary.json").read_text() == before
 
 
@@ -137,6 +140,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, damage):
     run(tmp_path, "env=FourRooms", "checkpoint_every=32")
     expected = weights(tmp_path)
     damage(checkpoints.list_checkpoints(tmp_path)[0])
+    (tmp_path / "summary.json").unlink()
     with pytest.warns(UserWarning, match="is damaged.*Using checkpoint-0+64"):
         run(tmp_path, "env=FourRooms", resume=True)
     assert_close(weights(tmp_path), expected, atol=0, rtol=0)
@@ -145,7 +149,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, damage):
         damage(path)
     metrics = (tmp_path / "metrics.csv").read_bytes()
     with pytest.raises(tro.UsageError, match="damaged"):
-        run(tmp_path, "env=FourRooms", resume=True)
+        run(tmp_path, "env=FourRooms", "total_frames=128", resume=True)
     assert (tmp_path / "metrics.csv").read_bytes() == metrics
 
 
@@ -164,6 +168,40 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, capsys, n
     assert "disk is full" in capsys.readouterr().err
     assert checkpoints.read_checkpoint(tmp_path)["progress"]["frames"] == 96
     assert main(["train", f"resume={tmp_path}"]) == 0
+
+
+def test_a_copy_that_the_user_keeps_is_neither_read_nor_deleted(tmp_path):
+    run(tmp_path, "checkpoint_every=32")
+    kept = shutil.copy(
+        checkpoints.list_checkpoints(tmp_path)[1], tmp_path / "checkpoints/checkpoint-best.torchrl"
+    )
+    assert checkpoints.read_checkpoint(tmp_path)["progress"]["frames"] == 96
+    run(tmp_path, "checkpoint_every=32", "total_frames=192", resume=True)
+    assert kept.exists()
+
+
+def test_a_fault_of_the_machine_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run(tmp_path, "checkpoint_every=32")
+    before = sorted(tmp_path.rglob("*"))
+    monkeypatch.setattr("tempfile.mkdtemp", no_space)
+    with pytest.raises(OSError, match="No space"):
+        run(tmp_path, "total_frames=128", resume=True)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("form", [dict, lambda arguments: tuple(arguments.items())])
+def test_code_that_only_the_checkpoint_names_needs_trust_too(tmp_path, capsys, form):
+    run(tmp_path)
+    states = checkpoints.read_checkpoint(tmp_path)
+    arguments = states["recipe"]["arguments"] | {"encoder": {"_target_": "torch.nn.Identity"}}
+    states["recipe"]["arguments"] = form(arguments)
+    checkpoints.save_checkpoint(tmp_path, 96, states)
+    for command in (["evaluate", str(tmp_path)], ["train", f"resume={tmp_path}", "--report"]):
+        assert main(command) == 2
+        assert "--trust" in capsys.readouterr().err
 
 
 class LeavesAMark:
@@ -234,3 +272,13 @@ def test_a_sweep_that_is_repeated_keeps_what_is_done_and_does_the_rest(tmp_path)
     assert main([*sweep, "seed=0,3", "loss.gamma=0.5"]) == 2
     assert (tmp_path / "seed=0/summary.json").read_text() == done
     assert not (tmp_path / "seed=3").exists()
+
+
+def test_a_sweep_goes_on_after_a_failed_run_but_not_after_a_signal(tmp_path, monkeypatch):
+    sweep = ["train", "-m", *SMALL, "env=CartPole-v1", f"run_dir={tmp_path}"]
+    assert main([*sweep, "loss.gamma=1.5,0.9"]) == 2
+    assert (tmp_path / "loss.gamma=0.9/summary.json").exists()
+
+    monkeypatch.setattr(Learner, "update", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert main([*sweep, "seed=0,1", "total_frames=32"]) == 130  # in the run's last update
+    assert not (tmp_path / "seed=1").exists()

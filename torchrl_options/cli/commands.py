@@ -38,6 +38,8 @@ def train(arguments: Sequence[str], multirun: bool, report: bool, cfg: bool, tru
     launcher = [argument for argument in arguments if launch.is_hydra_override(argument)]
     if launcher and not multirun:
         raise UsageError(f"{launcher[0]} applies to sweeps. Add --multirun.")
+    if launcher and "LOCAL_RANK" in os.environ:
+        raise UsageError("A launcher starts its own processes. Use it without torchrun.")
     jobs = compose.plan_jobs([word for word in arguments if word not in launcher], multirun, trust)
     if cfg:
         print(*(compose.to_yaml(job.config) for job in jobs), sep="---\n")
@@ -45,20 +47,25 @@ def train(arguments: Sequence[str], multirun: bool, report: bool, cfg: bool, tru
     folders = [run_folder.run_dir_of(job.config) for job in jobs]
     for job, folder in zip(jobs, folders, strict=True):
         job.config.run_dir = str(folder)
+    if not multirun:
+        return _train(jobs[0], report, trust)
+
+    def run(index: int) -> int:
+        return reported(_train, jobs[index], report, trust)
+
     if launcher:
-        launch.launch(
-            lambda index: reported(_train, jobs[index], report),
-            len(jobs),
-            folders[0].parent,
-            launcher,
-        )
-        unfinished = [str(each) for each in folders if run_folder.read_summary(each) is None]
-        if unfinished:
-            raise UsageError(
-                f"These runs did not finish: {', '.join(unfinished)}. {_how_to_go_on(jobs[0])}"
-            )
-        return 0
-    return next((status for job in jobs if (status := _train(job, report))), 0)
+        launch.launch(run, len(jobs), folders[0].parent, launcher)
+        failed = [folder for folder in folders if run_folder.read_summary(folder) is None]
+    else:
+        failed = []
+        for index, folder in enumerate(folders):
+            if (status := run(index)) == INTERRUPTED:
+                return status
+            failed += [folder] * bool(status)  # one run's fault does not hold up the others
+    if failed:
+        names = ", ".join(map(str, failed))
+        raise UsageError(f"These runs did not finish: {names}. {_how_to_go_on(jobs[0])}")
+    return 0
 
 
 def evaluate(arguments: Sequence[str], trust: bool) -> int:
@@ -117,7 +124,7 @@ def compare(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _train(job: compose.Job, report: bool) -> int:
+def _train(job: compose.Job, report: bool, trust: bool) -> int:
     try:
         summary = loop.train(job.config, resume=job.continues())
     except loop.Interrupted:
@@ -133,7 +140,10 @@ def _train(job: compose.Job, report: bool) -> int:
         speed = f"{summary['frames_per_second']:,.0f} frames/s"
         print(f"{_describe(summary)}\nTrained at {speed}. Saved in {job.config.run_dir}")
         if report:
-            _report(run_folder.run_dir_of(job.config), trust=True)
+            # The user has named or allowed this config's code, but not a stored agent's own.
+            _report(
+                run_folder.run_dir_of(job.config), trust or bool(compose.named_code(job.config))
+            )
     return 0
 
 

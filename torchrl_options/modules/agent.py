@@ -30,7 +30,7 @@ class OptionAgent(KeyedModule):
         value_encoder: writes ``value_features``; leave it out if the critic reads ``features``.
         selector: writes ``option_probs``.
         termination: writes ``termination``.
-        preprocessor: writes what the encoders read. :func:`load_agent` adds one.
+        preprocessor: replaces the observation for the other parts. :func:`load_agent` adds one.
 
     Attributes:
         recurrent: whether an encoder carries a state from step to step.
@@ -75,7 +75,8 @@ class OptionAgent(KeyedModule):
         parts = dict(self.named_children())
         self.writers = {key: name for name, part in parts.items() for key in part.out_keys}
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
-        self.in_keys = [key for key in reads if key not in self.writers]
+        raw = [] if preprocessor is None else preprocessor.in_keys
+        self.in_keys = [key for key in reads if key not in self.writers or key in raw]
         encoders = [part for part in (self.encoder, self.value_encoder) if part is not None]
         memory = [key for part in encoders for key in carried_keys(part)]
         if len(set(memory)) < len(memory):

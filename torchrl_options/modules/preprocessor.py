@@ -1,7 +1,7 @@
 """A training env's preprocessing, frozen into a module."""
 
 import torch
-from tensordict import NestedKey, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import TensorSpec, Unbounded
 from torchrl.envs import TensorDictPrimer
@@ -13,7 +13,7 @@ _HISTORY = "frame_history"
 
 
 class Preprocessor(KeyedModule):
-    """Reads raw observations of ``frame``'s shape; writes them stacked and normalised.
+    """Replaces raw observations of ``frame``'s shape with stacked and normalised ones.
 
     Args:
         normalizer: the mean, the scale, and the limit to which the result is clipped.
@@ -27,14 +27,14 @@ class Preprocessor(KeyedModule):
         frame: TensorSpec,
         frame_stack: int,
         normalizer: tuple[Tensor, Tensor, float] | None,
-        out_key: NestedKey,
     ) -> None:
         super().__init__(None)
         self.frame_shape, self.frame_dtype, self.frame_stack = frame.shape, frame.dtype, frame_stack
         mean, scale, self.limit = normalizer or (None, None, 0.0)
         self.register_buffer("mean", mean)
         self.register_buffer("scale", scale)
-        self.in_keys, self.out_keys = [self.tensor_keys.observation], [out_key]
+        self.in_keys = [self.tensor_keys.observation]
+        self.out_keys = [self.tensor_keys.observation]
         if frame_stack > 1:
             self.in_keys += [_HISTORY, self.tensor_keys.is_init]
             self.out_keys += [("next", _HISTORY)]

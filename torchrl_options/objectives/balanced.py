@@ -54,6 +54,5 @@ class BalancedOptionsLoss(OptionCriticLoss):
             OccupancyBalance(agent.num_options, balance_coeff, clip_epsilon),
             TargetDuration(target_duration, duration_coeff, clip_epsilon),
         ]
-        super().__init__(
-            agent, clip_epsilon=clip_epsilon, extra_terms=[*own, *extra_terms], **defaults | options
-        )
+        terms = [*(own if agent.num_options > 1 else []), *extra_terms]
+        super().__init__(agent, clip_epsilon=clip_epsilon, extra_terms=terms, **defaults | options)

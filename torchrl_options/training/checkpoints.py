@@ -19,7 +19,12 @@ from torchrl_options.training import run_folder
 
 FORMAT_VERSION = 2
 _VERSION_KEY = "torchrl_options_format"
+_OWN_NAME = re.compile(r"checkpoint-\d{12}(\.torchrl)?")
 _DATA_FILE = re.compile(r"(manifest|value|state|meta)\.json|tensor_\d+\.memmap")
+_FAULTS_OF_THE_MACHINE = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE),
+    *(errno.ENOMEM, errno.EACCES, errno.ESTALE),
+)
 _OVERHEAD_BYTES = 2**21  # of the JSON, and of many small files
 
 
@@ -56,7 +61,8 @@ def save_checkpoint(run_dir: Path, frames: int, states: Mapping[str, Any]) -> No
 
 def list_checkpoints(run_dir: Path) -> list[Path]:
     """The run's checkpoints, newest first, whether sound or not."""
-    return sorted(_folder(run_dir).glob("checkpoint-*"), reverse=True)
+    paths = _folder(run_dir).glob("checkpoint-*")  # with any copies that the user keeps there
+    return sorted((path for path in paths if _OWN_NAME.fullmatch(path.name)), reverse=True)
 
 
 def read_checkpoint(run_dir: Path, *, tidy: bool = False) -> dict[str, Any]:
@@ -69,9 +75,11 @@ def read_checkpoint(run_dir: Path, *, tidy: bool = False) -> dict[str, Any]:
     for path in list_checkpoints(run_dir):
         try:
             states = _read(path, run_dir)
-        except UsageError:
+        except (UsageError, MemoryError):
             raise
         except Exception as error:  # damage shows in as many ways as there are file formats
+            if getattr(error, "errno", None) in _FAULTS_OF_THE_MACHINE:
+                raise
             damaged[path] = f"{path} is damaged ({type(error).__name__}: {error})."
             continue
         for report in damaged.values():

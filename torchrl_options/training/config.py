@@ -1,4 +1,4 @@
-"""The typed settings of a run. ``docs/configuration.md`` describes each."""
+"""The typed settings of a run. ``docs/reference/settings.md`` describes each."""
 
 import math
 from collections.abc import Mapping

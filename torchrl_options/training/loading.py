@@ -47,13 +47,14 @@ def agent_from_settings(
     return make_agent(observation_spec, action_spec, **plugins.instantiate(arguments), **more)
 
 
-def read_agent(states: Mapping[str, Any], trust: bool, in_key: str = "observation") -> OptionAgent:
+def read_agent(states: Mapping[str, Any], trust: bool) -> OptionAgent:
     """A checkpoint's agent as it was trained, which expects preprocessed observations."""
     recipe = states["recipe"]
-    plugins.check_trust(plugins.targets(recipe["arguments"]), trust)
+    arguments = dict(recipe["arguments"])
+    plugins.check_trust(plugins.targets(arguments), trust)
     kind, size = recipe["action"]
     dtype = torch.uint8 if recipe["pixels"] else torch.float32
-    spec = Composite({in_key: Unbounded(recipe["observation_shape"], dtype=dtype)})
+    spec = Composite(observation=Unbounded(recipe["observation_shape"], dtype=dtype))
     if kind == "vector":
         action_spec = Bounded(-1, 1, (size,))  # the true bounds are loaded with the weights
     elif kind == "indices":
@@ -63,7 +64,7 @@ def read_agent(states: Mapping[str, Any], trust: bool, in_key: str = "observatio
     if recipe["action_mask"]:
         spec["action_mask"] = Categorical(2, (size,), dtype=torch.bool)
     with torch.random.fork_rng(devices=[]):
-        agent = agent_from_settings(spec, action_spec, recipe["arguments"], in_keys=[in_key])
+        agent = agent_from_settings(spec, action_spec, arguments)
     agent.load_state_dict(states["agent"])
     return agent
 
@@ -105,7 +106,7 @@ def load_agent(
     *sides, last = recipe["observation_shape"]
     dtype = torch.uint8 if recipe["pixels"] else torch.float32
     frame = Unbounded((*sides, last // stack), dtype=dtype)
-    parts: dict[str, Any] = dict(read_agent(states, trust, "preprocessed").named_children())
-    parts["preprocessor"] = Preprocessor(frame, stack, normalizer, "preprocessed")
+    parts: dict[str, Any] = dict(read_agent(states, trust).named_children())
+    parts["preprocessor"] = Preprocessor(frame, stack, normalizer)
     del parts["execution"]
     return OptionAgent(**parts).to(device)

@@ -33,9 +33,13 @@ def train(config: Config, *, resume: bool = False) -> dict[str, Any] | None:
     ranks = join_ranks(build.choose_device(config.device), config.seed)
     config.check(ranks.size)
     check_logger(config.logger)
+    run_dir = run_folder.run_dir_of(config)
+    summary = ranks.gather(run_folder.read_summary(run_dir) if resume else None)[0]
+    if summary and 0 <= summary["frames"] - config.total_frames < config.frames_per_batch:
+        return summary if ranks.rank == 0 else None  # a finished run stays as it is
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        return Run(config, run_folder.run_dir_of(config), resume, cleanup, ranks).train()
+        return Run(config, run_dir, resume, cleanup, ranks).train()
 
 
 class Run:
@@ -60,9 +64,7 @@ class Run:
         self.parts = Parts(config, ranks, saved, cleanup)
 
         # Only a config that has built all of its parts gets to change the disk.
-        finished = self.frames >= config.total_frames and self.writes
-        self._summary = run_folder.read_summary(run_dir) if finished else None
-        if self.writes and self._summary is None:
+        if self.writes:
             if not resume:
                 cleanup.enter_context(run_folder.claim(run_dir, resume=False))
             (run_dir / run_folder.SUMMARY_FILE).unlink(missing_ok=True)  # an extended run's
@@ -77,10 +79,10 @@ class Run:
                 if self.ranks.any(stop.requested):
                     break
             self._save()
-        if self.frames < self.config.total_frames:
+        if self.ranks.any(stop.requested):
             raise Interrupted(self.run_dir)
         games = self._recent_games()
-        return self._summary or (self._finish(games) if self.writes else None)
+        return self._finish(games) if self.writes else None
 
     def updates(self) -> Generator[int, None, None]:
         """Train, log, evaluate and save on schedule; yield the frame count after each rollout."""
