@@ -15,16 +15,16 @@ from torchrl_options.cli.main import main
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-FRAMES = {"idaac_procgen": 64, "oc_hd_atari": 160, "oc_hd_parallel_mujoco": 512}
+FRAMES = {"idaac_procgen": 128, "oc_hd_atari": 160, "oc_hd_parallel_mujoco": 512}
 BRIEFLY = {"train": ["total_frames=2048", "eval_episodes=2"], "evaluate": ["episodes=2"]}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_the_examples_run(script, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run = runpy.run_path(script)["main"]
+    run = runpy.run_path(str(script))["main"]
     run(
-        FRAMES.get(script.stem, 1024),
+        FRAMES.get(script.stem, 2048),
         **({"seeds": 1} if "seeds" in signature(run).parameters else {}),
     )
     assert re.search(r"return\D+\d", capsys.readouterr().out)
