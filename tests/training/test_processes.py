@@ -35,7 +35,7 @@ def test_after_twenty_kills_a_run_ends_exactly_as_an_unbroken_one(tmp_path, algo
 
     # Forking from a server that has done the imports saves seconds at every start.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torchrl_options.cli.commands", "torch._dynamo"])
+    context.set_forkserver_preload(["torchrl_options.cli.train", "torch._dynamo"])
     chance, during_save = random.Random(0), 0
     for kill in range(KILLS):
         begun = (broken / "config.json").exists()

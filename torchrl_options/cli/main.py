@@ -82,4 +82,5 @@ def reported(function: Callable[..., int], *arguments: Any, **settings: Any) -> 
 
 def _run(name: str, arguments: Sequence[str], **flags: bool) -> int:
     # Importing torch takes seconds, which --help must not wait for.
-    return getattr(import_module("torchrl_options.cli.commands"), name)(arguments, **flags)
+    module = import_module(f"torchrl_options.cli.{'train' if name == 'train' else 'commands'}")
+    return getattr(module, name)(arguments, **flags)

@@ -77,14 +77,7 @@ class OptionAgent(KeyedModule):
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
         raw = [] if preprocessor is None else preprocessor.in_keys
         self.in_keys = [key for key in reads if key not in self.writers or key in raw]
-        encoders = [part for part in (self.encoder, self.value_encoder) if part is not None]
-        memory = [key for part in encoders for key in carried_keys(part)]
-        if len(set(memory)) < len(memory):
-            raise UsageError(
-                f"Both encoders keep their state in {memory[0]!r}. Rename one's, or wrap it: "
-                "ModuleEncoder(value_encoder, 'value_features', state_prefix='value_')."
-            )
-        self.recurrent = bool(memory)
+        self.recurrent = self._check_memory()
         carried = [("next", key) for part in parts.values() for key in carried_keys(part)]
         written = [*self.execution.out_keys, *policy.out_keys, *carried]
         self.out_keys = list(dict.fromkeys(unravel_key_list(written)))
@@ -126,6 +119,17 @@ class OptionAgent(KeyedModule):
         if encoder is None or isinstance(encoder, ModuleEncoder) or not carried_keys(encoder):
             return encoder
         return ModuleEncoder(encoder, out_key, keys=self.tensor_keys)
+
+    def _check_memory(self) -> bool:
+        """Whether the encoders carry any state. They must not share it."""
+        encoders = [part for part in (self.encoder, self.value_encoder) if part is not None]
+        memory = [key for part in encoders for key in carried_keys(part)]
+        if len(set(memory)) < len(memory):
+            raise UsageError(
+                f"Both encoders keep their state in {memory[0]!r}. Rename one's, or wrap it: "
+                "ModuleEncoder(value_encoder, 'value_features', state_prefix='value_')."
+            )
+        return bool(memory)
 
     def _check_wiring(self, needed: Iterable[NestedKey]) -> None:
         keys = self.tensor_keys

@@ -3,7 +3,7 @@
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torchrl.data import TensorSpec, Unbounded
+from torchrl.data import TensorSpec
 from torchrl.envs import TensorDictPrimer
 
 from torchrl_options.errors import UsageError
@@ -13,7 +13,7 @@ _HISTORY = "frame_history"
 
 
 class Preprocessor(KeyedModule):
-    """Replaces raw observations of ``frame``'s shape with stacked and normalised ones.
+    """Replaces raw observations with stacked and normalised ones, which fit the spec ``result``.
 
     Args:
         normalizer: the mean, the scale, and the limit to which the result is clipped.
@@ -24,12 +24,13 @@ class Preprocessor(KeyedModule):
 
     def __init__(
         self,
-        frame: TensorSpec,
+        result: TensorSpec,
         frame_stack: int,
         normalizer: tuple[Tensor, Tensor, float] | None,
     ) -> None:
         super().__init__(None)
-        self.frame_shape, self.frame_dtype, self.frame_stack = frame.shape, frame.dtype, frame_stack
+        self.result, self.frame_stack = result, frame_stack
+        self.frame_shape = (*result.shape[:-1], result.shape[-1] // frame_stack)
         mean, scale, self.limit = normalizer or (None, None, 0.0)
         self.register_buffer("mean", mean)
         self.register_buffer("scale", scale)
@@ -41,12 +42,11 @@ class Preprocessor(KeyedModule):
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """The transform that makes an environment carry the earlier frames."""
-        shape = (*self.frame_shape[:-1], self.frame_shape[-1] * self.frame_stack)
-        history = {_HISTORY: Unbounded(shape, dtype=self.frame_dtype)}
-        return TensorDictPrimer(history if self.frame_stack > 1 else {}, expand_specs=True)
+        history = {_HISTORY: self.result.clone()} if self.frame_stack > 1 else {}
+        return TensorDictPrimer(history, expand_specs=True)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        frames = tensordict[self.tensor_keys.observation].to(self.frame_dtype)
+        frames = tensordict[self.tensor_keys.observation].to(self.result.dtype)
         if frames.shape[-len(self.frame_shape) :] != self.frame_shape:
             raise UsageError(
                 f"A loaded agent takes raw observations of shape {list(self.frame_shape)}, got "

@@ -44,27 +44,29 @@ def choose_device(name: str) -> torch.device:
         raise UsageError(f"Cannot use device={name}: {reason}. Try device=auto.") from error
 
 
+def derived_seed(*sources: int) -> int:
+    """A seed that is unrelated to that of any other ``sources``."""
+    return int(np.random.SeedSequence(sources).generate_state(1)[0])
+
+
 def build_env(
     config: Config, frames: int = 0, *, evaluation: bool = False, ranks: Ranks | None = None
 ) -> VectorEnv:
     """This rank's envs. Evaluation, each rank and each start at ``frames`` get their own seeds."""
     ranks = ranks or Ranks()
-    seed = np.random.SeedSequence([config.seed, frames, evaluation, ranks.rank]).generate_state(1)[
-        0
-    ]
     count = min(config.num_envs, config.eval_episodes) if evaluation else config.num_envs
     settings = asdict(config.task)
     options = settings.pop("options")
     return make_env(
         config.env,
         count // ranks.size,
-        int(seed),
+        derived_seed(config.seed, frames, evaluation, ranks.rank),
         backend=config.backend,
         device=choose_device(config.device),
         gamma=config.loss.gamma,
         frozen_statistics=config.options_from is not None,
         evaluation=evaluation,
-        num_threads=config.threads or cores_per_rank() or 0,
+        num_threads=_threads(config) or 0,
         **settings,
         **options,
     )
@@ -73,9 +75,7 @@ def build_env(
 def set_threads(config: Config, env: VectorEnv) -> None:
     """Only convolutions on a CPU gain from torch's threads, which compete with the simulator's."""
     threaded = env.has_images and env.device.type == "cpu"
-    torch.set_num_threads(
-        (config.threads or cores_per_rank() or torch.get_num_threads()) if threaded else 1
-    )
+    torch.set_num_threads((_threads(config) or torch.get_num_threads()) if threaded else 1)
 
 
 def agent_arguments(config: Config, env: VectorEnv) -> dict[str, Any]:
@@ -131,23 +131,7 @@ def build_learner(
             f"A recurrent agent's minibatches hold whole envs, so update.minibatches="
             f"{update.minibatches} must divide the {config.num_envs // loss.ranks.size} envs."
         )
-    groups = loss.parameter_groups()
-    if update.value_epochs is None:
-        groups["policy"] = groups.get("policy", []) + groups.pop("value")
-    settings = {
-        "policy": config.optimizer,
-        "value": config.value_optimizer,
-        "discriminator": config.discriminator_optimizer,
-    }
-    ending = [] if agent.termination is None else list(agent.termination.parameters())
-    if update.termination_lr is not None and any(p.requires_grad for p in ending):
-        groups["policy"] = [p for p in groups["policy"] if not any(p is q for q in ending)]
-        groups["termination"] = ending
-        settings["termination"] = replace(config.optimizer, lr=update.termination_lr)
-    optimizers = {
-        name: FlatOptimizer(group, settings.get(name, config.optimizer))
-        for name, group in groups.items()
-    }
+    optimizers = _optimizers(config, loss)
     if update.value_epochs is None:
         phases = [Phase(loss, optimizers, update.epochs, update.minibatches)]
     else:
@@ -171,9 +155,29 @@ def should_compile(config: Config, env: VectorEnv) -> bool:
     if config.agent.recurrent or any(plugins.targets(asdict(config))):
         return False  # a trace cannot follow episode ends, or whatever a user's module does
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
-    return long_run and (
-        env.device.type == "cuda" or (env.device.type == "cpu" and not env.has_images)
-    )
+    small_on_cpu = env.device.type == "cpu" and not env.has_images
+    return long_run and (small_on_cpu or env.device.type == "cuda")
+
+
+def _optimizers(config: Config, loss: OptionCriticLoss) -> dict[str, FlatOptimizer]:
+    groups, update = loss.parameter_groups(), config.update
+    settings = {"value": config.value_optimizer, "discriminator": config.discriminator_optimizer}
+    if update.value_epochs is None:
+        groups["policy"] = groups.get("policy", []) + groups.pop("value")
+    termination = loss.agent.termination
+    ending = [] if termination is None else [p for p in termination.parameters() if p.requires_grad]
+    if update.termination_lr is not None and ending:
+        groups["policy"] = [p for p in groups["policy"] if not any(p is q for q in ending)]
+        groups["termination"] = ending
+        settings["termination"] = replace(config.optimizer, lr=update.termination_lr)
+    return {
+        name: FlatOptimizer(group, settings.get(name, config.optimizer))
+        for name, group in groups.items()
+    }
+
+
+def _threads(config: Config) -> int | None:
+    return config.threads or cores_per_rank()
 
 
 def _chunk_size(config: Config, env: VectorEnv) -> int:

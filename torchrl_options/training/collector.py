@@ -156,9 +156,8 @@ class LeanCollector:
 def _check_fit(env: VectorEnv, agent: OptionAgent) -> None:
     given = {"observation", "is_init", "action_mask", *carried_keys(agent)}
     written = {*_AGENT_OUTPUTS, ("next", "previous_option")}
-    if not (
-        isinstance(env, VectorEnv) and given >= {*agent.in_keys} and written <= {*agent.out_keys}
-    ):
+    default_keys = given >= {*agent.in_keys} and written <= {*agent.out_keys}
+    if not (isinstance(env, VectorEnv) and default_keys):
         raise UsageError(
             "LeanCollector takes an env from make_env, with no transforms, and an agent with "
             "the default keys. Use torchrl.collectors.Collector for any other."

@@ -53,8 +53,7 @@ def read_agent(states: Mapping[str, Any], trust: bool) -> OptionAgent:
     arguments = dict(recipe["arguments"])
     plugins.check_trust(plugins.targets(arguments), trust)
     kind, size = recipe["action"]
-    dtype = torch.uint8 if recipe["pixels"] else torch.float32
-    spec = Composite(observation=Unbounded(recipe["observation_shape"], dtype=dtype))
+    spec = Composite(observation=_observation_spec(recipe))
     if kind == "vector":
         action_spec = Bounded(-1, 1, (size,))  # the true bounds are loaded with the weights
     elif kind == "indices":
@@ -103,10 +102,12 @@ def load_agent(
         moments.load_state_dict(states["env"]["_extra_state"]["observations"])
         mean, scale = (torch.from_numpy(value).float() for value in (moments.mean, moments.scale))
         normalizer = (mean, scale, CLIP)
-    *sides, last = recipe["observation_shape"]
-    dtype = torch.uint8 if recipe["pixels"] else torch.float32
-    frame = Unbounded((*sides, last // stack), dtype=dtype)
     parts: dict[str, Any] = dict(read_agent(states, trust).named_children())
-    parts["preprocessor"] = Preprocessor(frame, stack, normalizer)
+    parts["preprocessor"] = Preprocessor(_observation_spec(recipe), stack, normalizer)
     del parts["execution"]
     return OptionAgent(**parts).to(device)
+
+
+def _observation_spec(recipe: Mapping[str, Any]) -> TensorSpec:
+    dtype = torch.uint8 if recipe["pixels"] else torch.float32
+    return Unbounded(recipe["observation_shape"], dtype=dtype)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torchrl.checkpoint import GlobalRNGState
@@ -43,8 +42,7 @@ class Parts:
         self.monitor = Monitor(self.agent, ranks.size)
         self._recipe = loading.describe_agent(self.env, build.agent_arguments(config, self.env))
         if ranks.rank or frames:
-            seed = np.random.SeedSequence([config.seed, frames, ranks.rank]).generate_state(1)[0]
-            torch.manual_seed(int(seed))
+            torch.manual_seed(build.derived_seed(config.seed, frames, ranks.rank))
 
         if saved:
             self.agent.load_state_dict(saved["agent"])

@@ -87,11 +87,8 @@ class Learner:
         """Raise, naming the source, if a loss or gradient since the last call was not finite."""
         values, self._unchecked_norms = self._unchecked_norms, []
         if values and not math.isfinite(torch.stack(values).sum()):
-            bad = [
-                name
-                for name, each in self._history.items()
-                if not torch.stack(each).isfinite().all()
-            ]
+            history = {name: torch.stack(each) for name, each in self._history.items()}
+            bad = [name for name, each in history.items() if not each.isfinite().all()]
             names = [name for name in bad if name.startswith("loss_")]
             names = names or [name for name in bad if name.startswith("grad_norm_")]
             raise UsageError(
