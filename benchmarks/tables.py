@@ -88,8 +88,9 @@ def table(experiment: str) -> str:
 def draw(experiment: str) -> None:
     panels = defaultdict(dict)
     for (env, algo), results in load(experiment).items():
+        shown = [result for result in results if result["summary"]] or results
         for metric, label in CURVES.items():
-            curves = [dict(result["curves"].get(metric, ())) for result in results]
+            curves = [dict(result["curves"].get(metric, ())) for result in shown]
             if all(len(curve) > 1 for curve in curves):
                 panels[f"{env}, {label}"][algo] = curves
     if panels:

@@ -55,3 +55,4 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 def test_the_site_builds_without_a_warning(tmp_path):
     assert build_main(["--fail-on-warning", "--quiet", str(ROOT / "docs"), str(tmp_path)]) == 0
     assert "<mfrac>" in (tmp_path / "algorithms/option-critic.html").read_text()
+    assert str(ROOT) not in (tmp_path / "tutorials/from-ppo.html").read_text()
