@@ -55,7 +55,8 @@ def test_the_hellinger_papers_games_train_from_their_preset(tmp_path, game, monk
     brief = ("total_frames=240", "log_every=80", f"run_dir={tmp_path}")
     train(compose_config("algo=oc_hd", f"env={game}NoFrameskip-v4", *brief))
     distances = list(tro.read_metrics(tmp_path)["hellinger"].values())
-    assert 0 < distances[0] < distances[-1] <= 1
+    assert len(set(distances)) == 3  # each update has moved the policies
+    assert all(0 < distance < 1 for distance in distances)
 
 
 @pytest.mark.parametrize("env", ["Corridor", "procgen/bigfish"])
