@@ -121,9 +121,9 @@ def _categories(spec: TensorSpec) -> list[int] | None:
     """How many values each entry takes, if the entries are indices."""
     if not isinstance(spec, Categorical):
         return None
-    counts = spec.nvec if isinstance(spec, MultiCategorical) else torch.tensor(spec.space.n)
     if isinstance(spec, Binary):
-        counts = torch.tensor(2)
+        return [2] * spec.shape.numel()
+    counts = spec.nvec if isinstance(spec, MultiCategorical) else torch.tensor(spec.space.n)
     return counts.expand(spec.shape).flatten().tolist()
 
 

@@ -59,9 +59,9 @@ class SharedMoments:
 
     def __init__(self, moments: Sequence[RunningMoments], ranks: Ranks) -> None:
         self.moments, self.ranks = moments, ranks
-        self.mark()
+        self._mark()
 
-    def mark(self) -> None:
+    def _mark(self) -> None:
         """Take the present statistics as the common ones."""
         self._origins = [each.mean for each in self.moments]
         self._common = self._sums()
@@ -75,7 +75,7 @@ class SharedMoments:
         for each, origin in zip(self.moments, self._origins, strict=True):
             own, sums = np.split(sums, [1 + 2 * origin.size])
             each.load_sums(own, origin)
-        self.mark()
+        self._mark()
 
     def _sums(self) -> np.ndarray:
         pairs = zip(self.moments, self._origins, strict=True)
