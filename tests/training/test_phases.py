@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
@@ -55,6 +57,30 @@ def test_each_optimiser_has_its_own_schedule():
         name: float(each.inner.param_groups[0]["lr"]) for name, each in learner.optimizers.items()
     }
     assert rates == pytest.approx({"policy": 0.001, "value": 0.004, "discriminator": 0.01})
+
+
+@pytest.mark.parametrize("separate", [True, False])
+def test_a_separate_critic_steps_as_its_own_torch_optimiser_would(separate, float64):
+    learner, collector = setup(
+        "algo=oc_hd",
+        f"update.separate_critic={separate}",
+        "optimizer.max_grad_norm=0.001",
+        "value_optimizer.lr=0.03",
+        "value_optimizer.max_grad_norm=0.1",
+    )
+    reference = deepcopy(learner.loss)
+    policy, value = reference.parameter_groups().values()
+    groups = [(policy + value, 7e-4, 0.001)]
+    if separate:
+        groups = [(policy, 7e-4, 0.001), (value, 0.03, 0.1)]
+    rollout = collector.rollout()
+    learner.update(rollout.clone(), 0.0)
+
+    sum(term for name, term in reference(rollout).items() if name.startswith("loss_")).backward()
+    for parameters, lr, limit in groups:
+        torch.nn.utils.clip_grad_norm_(parameters, limit)
+        torch.optim.RMSprop(parameters, lr, eps=1e-5).step()
+    assert_close(learner.loss.state_dict(), reference.state_dict(), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("algo", ["oc_hd", "idaac"])

@@ -73,12 +73,17 @@ class AuxiliaryConfig:
 
 @dataclass
 class UpdateConfig:
-    """How a rollout is used. With ``value_epochs`` the critic gets a phase of its own."""
+    """How a rollout is used.
+
+    With ``separate_critic`` the critic gets an optimiser of its own; with ``value_epochs``, a
+    phase too.
+    """
 
     epochs: int = 1
     minibatches: int = 1
     value_epochs: int | None = None
     value_every: int = 1
+    separate_critic: bool = False
     termination_lr: float | None = None
     chunk_size: int | None = None
 
