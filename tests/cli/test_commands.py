@@ -166,6 +166,14 @@ def test_the_hellinger_papers_stated_settings():
     assert (mujoco.total_frames, mujoco.task.frame_stack) == (2e6, 4)
 
 
+def test_mujoco_presets_reach_the_critics_optimiser_and_single_tasks():
+    hopper, walker = (compose_config("algo=oc_hd", f"env={e}-v5") for e in ("Hopper", "Walker2d"))
+    assert hopper.value_optimizer.lr > hopper.optimizer.lr
+    assert walker.loss.gamma > hopper.loss.gamma
+    assert compose_config("algo=balanced_options", "env=Swimmer-v5").loss.gamma == 0.9999
+    assert compose_config("env=Walker2d-v5", "loss.gamma=0.9").loss.gamma == 0.9
+
+
 @pytest.mark.parametrize(
     ("game", "expected"),
     [

@@ -1,6 +1,7 @@
 """Turns settings into the typed configs of runs."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -141,7 +142,8 @@ def _compose(settings: Mapping[str, Any]) -> Config:
     algo, env = str(settings.get("algo", "oc_hd")), str(settings.get("env", Config.env))
     check_choice("algo", algo, ALGORITHMS)
     family = find_task(env).family
-    game = env.removeprefix("procgen/") if family == "procgen" else "none"
+    named = re.fullmatch(r"(?:procgen/)?([a-z]\w*)(?:-v\d+)?", env.lower())
+    game = named[1] if named and family in ("procgen", "mujoco") else "none"
     with explained(), initialize_config_module("torchrl_options.cli.config", version_base="1.3"):
         presets = compose("config", [f"algo={algo}", f"family={family}", f"game={game}"])
         return _resolve(presets, settings)

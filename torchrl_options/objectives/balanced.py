@@ -36,7 +36,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         self,
         agent: OptionAgent,
         *,
-        balance_coeff: float = 0.7,
+        balance_coeff: float = 1.2,
         duration_coeff: float = 1.0,
         target_duration: float = 12.0,
         clip_epsilon: float | None = 0.2,

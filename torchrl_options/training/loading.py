@@ -79,7 +79,7 @@ def take_options(run_dir: Path, agent: OptionAgent, env: VectorEnv) -> None:
     except RuntimeError as error:
         raise UsageError(
             f"The options of {run_dir} do not fit this run. Keep its observations, actions, "
-            "encoder and number of options."
+            "encoder, number of options and agent.shared_heads."
         ) from error
     env.load_state_dict(states["env"])
 

@@ -1,13 +1,13 @@
-# Later layers win: the schema, the algorithm, the task's family, then the command line.
+# Later layers win: the schema, this file, the algorithm, the task's family, then the command line.
 # An algorithm pulls in tuning/<algorithm>/<family> and game/<algorithm>/<game> where they exist.
 defaults:
   - torchrl_options_schema
+  - _self_
   - algo: oc_hd
   - family: four_rooms
   - optional game: none
-  - _self_
 
-# The other optimisers follow the first, except in the settings that you give them.
+# The other optimisers follow the first, except in the settings that a preset or you give them.
 value_optimizer: &like_optimizer
   name: ${optimizer.name}
   lr: ${optimizer.lr}

@@ -3,6 +3,7 @@
 defaults:
   - _self_
   - optional /tuning/a2c: ${family}
+  - optional /game/a2c: ${game}
 
 algo: a2c
 num_envs: 16

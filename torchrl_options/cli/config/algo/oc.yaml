@@ -3,6 +3,7 @@
 defaults:
   - a2c
   - _self_
+  - optional /tuning/oc: ${family}
 
 algo: oc
 agent: {num_options: 4, selector: epsilon_greedy, eps_init: 0.01}

@@ -1,4 +1,4 @@
 # @package _global_
 loss: {gamma: 0.995}
-# With more noise, HalfCheetah may learn to run on its back.
-agent: {initial_log_scale: -1.2}
+# With more noise, HalfCheetah may learn to run on its back; with less, Hopper to stand still.
+agent: {initial_log_scale: -0.8}
