@@ -16,13 +16,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import tables
-from benchmarks.probe import option_probes, time_probe
-from benchmarks.tables import RESULTS
-from torchrl_options import load_agent, read_metrics
-
-CURVES = ("train_return", "eval_return", "discriminator_accuracy")
-CURVE_POINTS = 60
+from benchmarks import digests, tables
 
 
 class Job(NamedTuple):
@@ -42,21 +36,22 @@ class Job(NamedTuple):
         return f"env={self.env} seed={self.seed} {self.settings}".strip()
 
 
-def grid(algos: str, envs: str, seeds: int, more: str = "", label: str = "{}") -> list[Job]:
+def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}") -> list[Job]:
     """Every combination, with the first seed of each before any second seed."""
     return [
         Job(label.format(algo), env, seed, f"algo={algo} {more}")
-        for seed, env, algo in product(range(seeds), envs.split(), algos.split())
+        for seed, env, algo in product(seeds, envs.split(), algos.split())
     ]
 
 
 def on_mujoco(algo: str, more: str = "") -> list[Job]:
     """Five seeds of each task. Swimmer's strokes pay off too late for the usual discount."""
     swimming = f"{more} loss.gamma=0.9999"
-    jobs = grid(algo, LEGGED, 5, more) + grid(algo, "Swimmer-v5", 5, swimming)
+    jobs = grid(algo, LEGGED, UNSEEN, more) + grid(algo, "Swimmer-v5", UNSEEN, swimming)
     return sorted(jobs, key=lambda job: job.seed)
 
 
+UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
 LEGGED = "Hopper-v5 Walker2d-v5 HalfCheetah-v5"
 BRIEF = "eval_episodes=16"
 ABLATIONS = {
@@ -67,33 +62,39 @@ ABLATIONS = {
 }
 BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
-    "small": grid("oc_hd", "FourRooms CartPole-v1", 3),
-    "halfcheetah": grid("oc_hd", "HalfCheetah-v5", 3, BRIEF),
-    "paper_mujoco": grid("a2c oc oc_hd", f"{LEGGED} Swimmer-v5", 5, BRIEF),
+    "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
+    "paper_mujoco": grid("a2c oc oc_hd", f"{LEGGED} Swimmer-v5", range(5), BRIEF),
     "balanced": on_mujoco("balanced_options", BRIEF),
-    "flat_ppo": on_mujoco("ppo", f"{BRIEF} loss.gamma=0.995 agent.initial_log_scale=-1.2"),
+    "flat_ppo": on_mujoco("ppo", f"{BRIEF} loss.gamma=0.995 agent.initial_log_scale=-0.8"),
     "ablations": [
         job
         for label, without in ABLATIONS.items()
-        for job in grid("balanced_options", "HalfCheetah-v5", 3, f"{BRIEF} {without}", label)
+        for job in grid(
+            "balanced_options", "HalfCheetah-v5", UNSEEN[:3], f"{BRIEF} {without}", label
+        )
     ],
-    "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", 3, BRIEF),
+    "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", range(3), BRIEF),
     "option_idaac": [
-        *grid("option_idaac", "Corridor", 3),
-        *grid("option_idaac", "Hopper-v5", 3, f"total_frames=4e5 {BRIEF}"),
+        *grid("option_idaac", "Corridor", range(3)),
+        *grid("option_idaac", "Hopper-v5", range(3), f"total_frames=4e5 {BRIEF}"),
     ],
-    "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", 1, "backend=ale precision=float32"),
-    "corridor": grid("ppo daac idaac", "Corridor", 5),
-    "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", 2, f"total_frames=4e5 {BRIEF}"),
+    "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", range(1), "backend=ale precision=float32"),
+    "corridor": grid("ppo daac idaac", "Corridor", range(5)),
+    "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"),
     "bigfish": [
-        *grid("idaac ppo", "procgen/bigfish", 1, f"{BIGFISH} precision=float32"),
-        *grid("idaac", "procgen/bigfish", 1, f"{BIGFISH} precision=bfloat16", "{}, bfloat16"),
+        *grid("idaac ppo", "procgen/bigfish", range(1), f"{BIGFISH} precision=float32"),
+        *grid(
+            "idaac", "procgen/bigfish", range(1), f"{BIGFISH} precision=bfloat16", "{}, bfloat16"
+        ),
     ],
 }
 
 
 def run(experiment: str, job: Job, runs: Path, machine: list[str]) -> None:
-    run_dir, result = runs / experiment / job.name, RESULTS / experiment / f"{job.name}.json"
+    run_dir, result = (
+        runs / experiment / job.name,
+        digests.RESULTS / experiment / f"{job.name}.json",
+    )
     if result.exists() and json.loads(result.read_text())["summary"]:
         return
     if not (run_dir / "summary.json").exists():
@@ -102,25 +103,7 @@ def run(experiment: str, job: Job, runs: Path, machine: list[str]) -> None:
         command = [sys.executable, "-m", "torchrl_options", "train", *arguments, *machine]
         subprocess.run(command, check=False)
     if (run_dir / "metrics.csv").exists():
-        result.parent.mkdir(parents=True, exist_ok=True)
-        result.write_text(json.dumps(digest(run_dir, job)) + "\n")
-
-
-def digest(run_dir: Path, job: Job) -> dict:
-    """A run's summary, if it finished, and its thinned curves."""
-    metrics, curves, summary = read_metrics(run_dir), {}, None
-    for name in set(CURVES) & set(metrics):
-        points = list(metrics[name].items())
-        curves[name] = points[:: -max(1, len(points) // CURVE_POINTS)][::-1]
-    if (run_dir / "summary.json").exists():
-        summary = json.loads((run_dir / "summary.json").read_text())
-        del summary["run_dir"], summary["eval_returns"]
-        if job.env == "Corridor":
-            summary["time_probe"] = time_probe(load_agent(run_dir))
-        elif "algo=balanced_options" in job.settings:
-            summary |= option_probes(load_agent(run_dir), job.env)
-    run = {"label": job.label, "overrides": job.overrides}
-    return run | {"summary": summary, "curves": dict(sorted(curves.items()))}
+        digests.write(result, run_dir, job.label, job.overrides)
 
 
 def main() -> None:

@@ -104,7 +104,7 @@ def test_a_loaded_agent_acts_on_raw_observations_as_the_trained_one_did(tmp_path
     run(tmp_path, "algo=oc_hd", "env=Hopper-v5")
     path = checkpoints.list_checkpoints(tmp_path)[0]
     env = tro.make_env("Hopper-v5", 3, frame_stack=4, evaluation=True)
-    trained = tro.make_agent(env.observation_spec, env.action_spec, 4)
+    trained = tro.make_agent(env.observation_spec, env.action_spec, 4, shared_heads=True)
     Checkpoint(agent=trained, env=env).load(path)
     raw = tro.make_env("Hopper-v5", 3, normalize_observations=False)
     results = []

@@ -1,0 +1,66 @@
+"""The tables that set our MuJoCo results beside published ones."""
+
+from collections.abc import Iterator
+
+from benchmarks import digests, published
+from benchmarks.markdown import by_seed, cell, plus_minus, spread, table
+
+
+def paper_returns() -> str:
+    return _means(published.RETURNS, "train_return")
+
+
+def paper_use() -> str:
+    rows = [
+        [task, algo, cell([percent / 100 for percent in paper]), by_seed(ours, "option_use")]
+        for task, algo, paper, ours in _beside(published.USE)
+    ]
+    return table(["Task", "Algorithm", "Paper, one run", "Ours, by seed"], rows)
+
+
+def paper_distances() -> str:
+    return _means(published.DISTANCES, "hellinger")
+
+
+def balanced_goals() -> str:
+    runs, rows = digests.summaries("balanced", "flat_ppo"), []
+    for index, task in enumerate(published.TASKS):
+        balanced, flat = runs[task, "balanced_options"], runs[task, "ppo"]
+        goal = 2 * round(published.RETURNS["oc_hd"][index][0])
+        rows.append(
+            [
+                task,
+                cell(goal),
+                f"**{spread(balanced, 'train_return')}**",
+                f"{sum(map(has_sound_options, balanced))} of {len(balanced)}",
+                spread(flat, "train_return"),
+                cell(published.BEST_PPO[index]),
+            ]
+        )
+    headings = ["Task", "Goal", "Balanced options", "Sound options", "Our PPO", "Published PPO"]
+    return table(headings, rows, names=1)
+
+
+def has_sound_options(run: dict) -> bool:
+    """Whether a run's options are used, lasting and distinct."""
+    used = sum(share >= 0.1 for share in run["option_use"])
+    return used >= 3 and run["option_duration"] >= 5 and run["hellinger_weighted"] >= 0.8
+
+
+def _means(figures: dict[str, tuple], name: str) -> str:
+    rows = [
+        [task, algo, plus_minus(*paper), spread(ours, name), by_seed(ours, name)]
+        for task, algo, paper, ours in _beside(figures)
+    ]
+    return table(["Task", "Algorithm", "Paper", "Ours", "By seed"], rows)
+
+
+def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[dict]]]:
+    runs = digests.summaries("paper_mujoco")
+    for index, task in enumerate(published.TASKS):
+        for algo, by_task in figures.items():
+            if runs[task, algo]:
+                yield task, algo, by_task[index], runs[task, algo]
+
+
+TABLES = (paper_returns, paper_use, paper_distances, balanced_goals)

@@ -1,0 +1,35 @@
+"""Numbers and tables as the docs show them."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+
+from torchrl_options.analysis.page import format_cell
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], names: int = 2) -> str:
+    """The first ``names`` columns align left, and the rest right."""
+    rule = ["---"] * names + ["--:"] * (len(headings) - names)
+    return "".join(f"| {' | '.join(row)} |\n" for row in [headings, rule, *rows])
+
+
+def cell(value: float | list[float]) -> str:
+    """A number, or shares as percentages."""
+    if isinstance(value, list):
+        return " ".join(f"{100 * share:.0f}" for share in value)
+    return format_cell(value)
+
+
+def plus_minus(mean: float, deviation: float) -> str:
+    digits = 0 if abs(mean) >= 100 else 1 if abs(mean) >= 10 else 2
+    return f"{mean:,.{digits}f} ± {deviation:,.{digits}f}"
+
+
+def spread(runs: Sequence[dict], name: str) -> str:
+    """The mean and sample deviation of a figure over the runs."""
+    values = [run[name] for run in runs]
+    return plus_minus(fmean(values), stdev(values)) if len(values) > 1 else "-"
+
+
+def by_seed(runs: Sequence[dict], name: str) -> str:
+    """A figure of each run."""
+    return " / ".join(cell(run[name]) for run in runs)

@@ -1,0 +1,31 @@
+import pytest
+
+from benchmarks import comparisons, digests, experiments, tables
+
+SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_weighted": 0.8}
+
+
+def test_the_published_tables_are_those_of_the_committed_runs():
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert tables.fill(page) == page
+    assert tables.fill(page.replace("| Corridor | ppo | 0 |", "| Corridor | ppo | 7 |")) == page
+
+
+def test_every_committed_run_is_one_that_the_command_would_repeat():
+    for folder in digests.RESULTS.iterdir():
+        planned = {frozenset(job.overrides.split()) for job in experiments.EXPERIMENTS[folder.name]}
+        for runs in digests.load(folder.name).values():
+            assert {frozenset(run["overrides"].split()) for run in runs} <= planned
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"option_use": [0.72, 0.09, 0.1, 0.09]},
+        {"option_duration": 4.9},
+        {"hellinger_weighted": 0.79},
+    ],
+)
+def test_sound_options_meet_all_three_goals(flaw):
+    assert comparisons.has_sound_options(SOUND)
+    assert not comparisons.has_sound_options(SOUND | flaw)
