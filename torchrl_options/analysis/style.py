@@ -55,6 +55,7 @@ def over_frames(axes: Axes, label: str) -> None:
     """Label the axes of a training curve."""
     axes.set(xlabel="frames", ylabel=label)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", nbins=5)
 
 
 def option_bars(axes: Axes, heights: np.ndarray, label: str) -> None:
