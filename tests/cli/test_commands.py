@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from torchrl_options.cli.compose import compose_config
+from torchrl_options.cli.compose import compose_config, plan_jobs, to_yaml
 from torchrl_options.cli.main import main
 
 SMALL = ["env=CartPole-v1", "total_frames=1.6e2", "eval_episodes=2"]
@@ -75,6 +75,7 @@ def test_multirun_gives_each_run_its_folder(tmp_path):
         ("agent.encoder=nature", "images"),
         ("algo=ppo update.minibatches=7", "must divide"),
         ("algo=daac agent.shared_encoder=true", "separate value network"),
+        ("algo=ppo value_optimizer.lr=0.1", "Add update.separate_critic=true"),
         ("device=cuda:99", "device=auto"),
         ("loss.entropy_coeff=nan", "finite"),
         ("agent.hidden_sizes=[0]", "positive"),
@@ -195,3 +196,11 @@ def test_the_published_procgen_settings(game, expected):
     assert (config.loss.gamma, config.value_optimizer.lr) == (0.999, 5e-4)
     assert compose_config("algo=daac", f"env=procgen/{game}").auxiliary.order_coeff is None
     assert compose_config("algo=ppo", f"env=procgen/{game}").update.epochs == 3
+
+
+def test_a_sweep_or_a_saved_file_may_hold_critic_settings_that_a_run_does_not_use(tmp_path):
+    sweep = ["algo=ppo,daac", "value_optimizer.lr=0.1", f"run_dir={tmp_path}"]
+    assert [job.config.value_optimizer.lr for job in plan_jobs(sweep, multirun=True)] == [0.1, 0.1]
+    saved = tmp_path / "saved.yaml"
+    saved.write_text(to_yaml(compose_config("algo=ppo")))
+    assert compose_config(str(saved), "optimizer.lr=0.1").optimizer.lr == 0.1

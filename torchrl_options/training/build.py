@@ -162,7 +162,7 @@ def should_compile(config: Config, env: VectorEnv) -> bool:
 def _optimizers(config: Config, loss: OptionCriticLoss) -> dict[str, FlatOptimizer]:
     groups, update = loss.parameter_groups(), config.update
     settings = {"value": config.value_optimizer, "discriminator": config.discriminator_optimizer}
-    if update.value_epochs is None and not update.separate_critic:
+    if not update.uses_value_optimizer:
         groups["policy"] = groups.get("policy", []) + groups.pop("value")
     termination = loss.agent.termination
     ending = [] if termination is None else [p for p in termination.parameters() if p.requires_grad]

@@ -87,6 +87,11 @@ class UpdateConfig:
     termination_lr: float | None = None
     chunk_size: int | None = None
 
+    @property
+    def uses_value_optimizer(self) -> bool:
+        """Whether the critic has an optimiser of its own."""
+        return self.separate_critic or self.value_epochs is not None
+
 
 @dataclass
 class OptimizerConfig:
