@@ -16,7 +16,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import digests, tables
+from benchmarks import digests, published, tables
+from torchrl_options.cli.compose import compose_config
 
 
 class Job(NamedTuple):
@@ -44,15 +45,15 @@ def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}")
     ]
 
 
-def on_mujoco(algo: str, more: str = "") -> list[Job]:
-    """Five seeds of each task. Swimmer's strokes pay off too late for the usual discount."""
-    swimming = f"{more} loss.gamma=0.9999"
-    jobs = grid(algo, LEGGED, UNSEEN, more) + grid(algo, "Swimmer-v5", UNSEEN, swimming)
-    return sorted(jobs, key=lambda job: job.seed)
+def flat_ppo(env: str) -> list[Job]:
+    """PPO with the discount and the initial noise that balanced options have on this task."""
+    config = compose_config("algo=balanced_options", f"env={env}")
+    gamma, noise = config.loss.gamma, config.agent.initial_log_scale
+    return grid("ppo", env, UNSEEN, f"{BRIEF} loss.gamma={gamma} agent.initial_log_scale={noise}")
 
 
 UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
-LEGGED = "Hopper-v5 Walker2d-v5 HalfCheetah-v5"
+MUJOCO = " ".join(published.TASKS)
 BRIEF = "eval_episodes=16"
 ABLATIONS = {
     "no balance": "auxiliary.balance_coeff=null",
@@ -63,9 +64,9 @@ ABLATIONS = {
 BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
-    "paper_mujoco": grid("a2c oc oc_hd", f"{LEGGED} Swimmer-v5", range(5), BRIEF),
-    "balanced": on_mujoco("balanced_options", BRIEF),
-    "flat_ppo": on_mujoco("ppo", f"{BRIEF} loss.gamma=0.995 agent.initial_log_scale=-0.8"),
+    "paper_mujoco": grid("a2c oc oc_hd", MUJOCO, range(5), BRIEF),
+    "balanced": grid("balanced_options", MUJOCO, UNSEEN, BRIEF),
+    "flat_ppo": [job for env in published.TASKS for job in flat_ppo(env)],
     "ablations": [
         job
         for label, without in ABLATIONS.items()
