@@ -1,6 +1,9 @@
 """The tables that set our MuJoCo results beside published ones."""
 
 from collections.abc import Iterator
+from itertools import combinations
+
+from scipy.stats import ttest_ind
 
 from benchmarks import digests, published
 from benchmarks.markdown import by_seed, cell, plus_minus, spread, table
@@ -8,6 +11,15 @@ from benchmarks.markdown import by_seed, cell, plus_minus, spread, table
 
 def paper_returns() -> str:
     return _means(published.RETURNS, "train_return")
+
+
+def paper_gains() -> str:
+    runs, pairs = digests.summaries("paper_mujoco"), list(combinations(published.RETURNS, 2))
+    rows = [
+        [task, *(gain(runs[task, new], runs[task, old]) for old, new in pairs)]
+        for task in published.TASKS
+    ]
+    return table(["Task", *(f"{new} over {old}" for old, new in pairs)], rows, names=1)
 
 
 def paper_use() -> str:
@@ -41,6 +53,15 @@ def balanced_goals() -> str:
     return table(headings, rows, names=1)
 
 
+def gain(runs: list[dict], baseline: list[dict]) -> str:
+    """The difference of the mean training returns, and Welch's 95% interval for it."""
+    ours, theirs = ([run["train_return"] for run in each] for each in (runs, baseline))
+    if min(len(ours), len(theirs)) < 2:
+        return "-"
+    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    return f"{(low + high) / 2:+,.0f} ({low:+,.0f} to {high:+,.0f})"
+
+
 def has_sound_options(run: dict) -> bool:
     """Whether a run's options are used, lasting and distinct."""
     used = sum(share >= 0.1 for share in run["option_use"])
@@ -63,4 +84,4 @@ def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[d
                 yield task, algo, by_task[index], runs[task, algo]
 
 
-TABLES = (paper_returns, paper_use, paper_distances, balanced_goals)
+TABLES = (paper_returns, paper_gains, paper_use, paper_distances, balanced_goals)

@@ -18,6 +18,14 @@ def test_every_committed_run_is_one_that_the_command_would_repeat():
             assert {frozenset(run["overrides"].split()) for run in runs} <= planned
 
 
+def test_a_gain_has_welchs_interval():
+    runs, baseline = ([{"train_return": r} for r in each] for each in ([300, 500], [100, 100]))
+    # Only one side varies: a standard error of 100, and t = 12.706 at one degree of freedom.
+    with pytest.warns(RuntimeWarning, match="identical"):
+        assert comparisons.gain(runs, baseline) == "+300 (-971 to +1,571)"
+    assert comparisons.gain(runs[:1], baseline) == "-"
+
+
 @pytest.mark.parametrize(
     "flaw",
     [
