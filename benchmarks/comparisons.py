@@ -59,7 +59,8 @@ def gain(runs: list[dict], baseline: list[dict]) -> str:
     if min(len(ours), len(theirs)) < 2:
         return "-"
     low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    return f"{(low + high) / 2:+,.0f} ({low:+,.0f} to {high:+,.0f})"
+    form = "+,.0f" if high - low >= 100 else "+.1f"
+    return f"{(low + high) / 2:{form}} ({low:{form}} to {high:{form}})"
 
 
 def has_sound_options(run: dict) -> bool:
