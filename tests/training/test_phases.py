@@ -61,13 +61,12 @@ def test_each_optimiser_has_its_own_schedule():
 
 @pytest.mark.parametrize("separate", [True, False])
 def test_a_separate_critic_steps_as_its_own_torch_optimiser_would(separate, float64):
-    learner, collector = setup(
-        "algo=oc_hd",
-        f"update.separate_critic={separate}",
-        "optimizer.max_grad_norm=0.001",
+    own = [
+        "update.separate_critic=true",
         "value_optimizer.lr=0.03",
         "value_optimizer.max_grad_norm=0.1",
-    )
+    ]
+    learner, collector = setup("algo=oc_hd", "optimizer.max_grad_norm=0.001", *own * separate)
     reference = deepcopy(learner.loss)
     policy, value = reference.parameter_groups().values()
     groups = [(policy + value, 7e-4, 0.001)]
