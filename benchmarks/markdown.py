@@ -31,5 +31,5 @@ def spread(runs: Sequence[dict], name: str) -> str:
 
 
 def by_seed(runs: Sequence[dict], name: str) -> str:
-    """A figure of each run."""
-    return " / ".join(cell(run[name]) for run in runs)
+    """A figure of each run. Lines break only between runs."""
+    return " / ".join(cell(run[name]).replace(" ", "&nbsp;") for run in runs)
