@@ -1,4 +1,4 @@
-"""The tables that set our MuJoCo results beside published ones."""
+"""The tables that compare our results with published ones, and with each other."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -6,7 +6,7 @@ from itertools import combinations
 from scipy.stats import ttest_ind
 
 from benchmarks import digests, published
-from benchmarks.markdown import by_seed, cell, plus_minus, spread, table
+from benchmarks.markdown import HEADINGS, by_seed, cell, plus_minus, spread, table
 
 
 def paper_returns() -> str:
@@ -24,7 +24,7 @@ def paper_gains() -> str:
 
 def paper_use() -> str:
     rows = [
-        [task, algo, cell([percent / 100 for percent in paper]), by_seed(ours, "option_use")]
+        [task, algo, _percentages(paper), by_seed(ours, "option_use")]
         for task, algo, paper, ours in _beside(published.USE)
     ]
     return table(["Task", "Algorithm", "Paper, one run", "Ours, by seed"], rows)
@@ -32,6 +32,15 @@ def paper_use() -> str:
 
 def paper_distances() -> str:
     return _means(published.DISTANCES, "hellinger")
+
+
+def paper_mspacman() -> str:
+    returns, use, distance = published.MSPACMAN
+    rows = [["Paper", plus_minus(*returns), "-", _percentages(use), plus_minus(*distance), "-"]]
+    names = ("train_return", "eval_return", "option_use", "hellinger", "hellinger_weighted")
+    for runs in digests.summaries("mspacman").values():
+        rows += [[f"Ours, seed {run['seed']}", *(cell(run[n]) for n in names)] for run in runs]
+    return table(["Source", *map(HEADINGS.get, names)], rows, names=1)
 
 
 def balanced_goals() -> str:
@@ -44,13 +53,14 @@ def balanced_goals() -> str:
                 task,
                 cell(goal),
                 f"**{spread(balanced, 'train_return')}**",
-                f"{sum(map(has_sound_options, balanced))} of {len(balanced)}",
+                _count_sound(balanced),
                 spread(flat, "train_return"),
+                gain(balanced, flat),
                 cell(published.BEST_PPO[index]),
             ]
         )
-    headings = ["Task", "Goal", "Balanced options", "Sound options", "Our PPO", "Published PPO"]
-    return table(headings, rows, names=1)
+    headings = ["Task", "Goal", "Balanced options", "Sound options", "Our PPO", "Gain over ours"]
+    return table([*headings, "Published PPO"], rows, names=1)
 
 
 def gain(runs: list[dict], baseline: list[dict]) -> str:
@@ -69,6 +79,14 @@ def has_sound_options(run: dict) -> bool:
     return used >= 3 and run["option_duration"] >= 5 and run["hellinger_weighted"] >= 0.8
 
 
+def _count_sound(runs: list[dict]) -> str:
+    return f"{sum(map(has_sound_options, runs))} of {len(runs)}"
+
+
+def _percentages(percents: tuple[float, ...]) -> str:
+    return cell([percent / 100 for percent in percents])
+
+
 def _means(figures: dict[str, tuple], name: str) -> str:
     rows = [
         [task, algo, plus_minus(*paper), spread(ours, name), by_seed(ours, name)]
@@ -85,4 +103,11 @@ def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[d
                 yield task, algo, by_task[index], runs[task, algo]
 
 
-TABLES = (paper_returns, paper_gains, paper_use, paper_distances, balanced_goals)
+TABLES = (
+    paper_returns,
+    paper_gains,
+    paper_use,
+    paper_distances,
+    paper_mspacman,
+    balanced_goals,
+)

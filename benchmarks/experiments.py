@@ -70,9 +70,7 @@ EXPERIMENTS = {
     "ablations": [
         job
         for label, without in ABLATIONS.items()
-        for job in grid(
-            "balanced_options", "HalfCheetah-v5", UNSEEN[:3], f"{BRIEF} {without}", label
-        )
+        for job in grid("balanced_options", "HalfCheetah-v5", UNSEEN, f"{BRIEF} {without}", label)
     ],
     "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", range(3), BRIEF),
     "option_idaac": [

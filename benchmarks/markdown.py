@@ -5,6 +5,20 @@ from statistics import fmean, stdev
 
 from torchrl_options.analysis.page import format_cell
 
+HEADINGS = {
+    "train_return": "Training return",
+    "eval_return": "Evaluation return",
+    "eval_length": "Episode length",
+    "hellinger": "Hellinger",
+    "hellinger_weighted": "Weighted by use",
+    "option_use": "Option use (%)",
+    "option_duration": "Duration",
+    "hellinger_in_bounds": "Within bounds",
+    "state_bits": "State bits",
+    "time_probe": "Time probe R²",
+    "frames_per_second": "Frames/s",
+}
+
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], names: int = 2) -> str:
     """The first ``names`` columns align left, and the rest right."""

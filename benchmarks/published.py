@@ -1,4 +1,4 @@
-"""Published figures that docs/results.md sets ours beside. They are on earlier task versions."""
+"""Published figures that docs/results.md sets ours beside. MuJoCo's are of earlier versions."""
 
 TASKS = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5")
 
@@ -24,6 +24,8 @@ DISTANCES = {
     "oc": ((0.79, 0.12), (0.92, 0.06), (0.84, 0.14), (0.59, 0.12)),
     "oc_hd": ((0.99, 0.02), (1.0, 0.004), (1.0, 0.002), (0.99, 0.02)),
 }
+# Tables 2 to 4: the same three figures for OC+HD on MsPacman.
+MSPACMAN = ((1910.96, 344.30), (7.75, 0.5, 60.75, 31.0), (0.91, 0.07))
 
 # The better of Tianshou's and RL Baselines3 Zoo's flat PPO, after 1M frames of the v3 tasks.
 BEST_PPO = (2609, 3589, 5819, 282)

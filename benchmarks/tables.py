@@ -5,24 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import comparisons, digests
-from benchmarks.markdown import cell, spread, table
+from benchmarks.markdown import HEADINGS, cell, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = DOCS / "results.md"
-HEADINGS = {
-    "train_return": "Training return",
-    "eval_return": "Evaluation return",
-    "eval_length": "Episode length",
-    "hellinger": "Hellinger",
-    "hellinger_weighted": "Weighted by use",
-    "option_use": "Option use (%)",
-    "option_duration": "Duration",
-    "hellinger_in_bounds": "Within bounds",
-    "state_bits": "State bits",
-    "time_probe": "Time probe R²",
-    "frames_per_second": "Frames/s",
-}
 OPTION_COLUMNS = ("hellinger", "hellinger_weighted", "option_use", "option_duration")
 RETURNS = ("train_return", "eval_return")
 BALANCED = (*RETURNS, *OPTION_COLUMNS[1:], "hellinger_in_bounds", "state_bits")
@@ -33,7 +20,6 @@ COLUMNS = {
     "ablations": BALANCED,
     "ppoc_dac": (*RETURNS, *OPTION_COLUMNS),
     "option_idaac": (*RETURNS, *OPTION_COLUMNS[1:]),
-    "mspacman": (*RETURNS, *OPTION_COLUMNS),
     "corridor": (*RETURNS, "time_probe"),
     "decoupled_mujoco": RETURNS,
     "bigfish": RETURNS,
