@@ -53,7 +53,7 @@ def balanced_goals() -> str:
                 task,
                 cell(goal),
                 f"**{spread(balanced, 'train_return')}**",
-                _count_sound(balanced),
+                f"{sum(map(has_sound_options, balanced))} of {len(balanced)}",
                 spread(flat, "train_return"),
                 gain(balanced, flat),
                 cell(published.BEST_PPO[index]),
@@ -77,10 +77,6 @@ def has_sound_options(run: dict) -> bool:
     """Whether a run's options are used, lasting and distinct."""
     used = sum(share >= 0.1 for share in run["option_use"])
     return used >= 3 and run["option_duration"] >= 5 and run["hellinger_weighted"] >= 0.8
-
-
-def _count_sound(runs: list[dict]) -> str:
-    return f"{sum(map(has_sound_options, runs))} of {len(runs)}"
 
 
 def _percentages(percents: tuple[float, ...]) -> str:
