@@ -9,21 +9,22 @@ from torchrl_options import LeanCollector, UsageError, make_agent, make_env
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments"),
+    ("name", "arguments", "frames"),
     [
-        ("Hopper-v5", {"frame_stack": 2, "max_episode_steps": 25}),
-        ("FourRooms", {"max_steps": 17}),
-        ("Corridor", {}),
+        ("Hopper-v5", {"frame_stack": 2, "max_episode_steps": 25}, 30),
+        ("FourRooms", {"max_steps": 17}, 30),
+        ("FourRooms", {"max_steps": 17}, 3),
+        ("Corridor", {}, 30),
     ],
 )
-def test_its_batches_are_the_stock_collectors(name, arguments):
+def test_its_batches_are_the_stock_collectors(name, arguments, frames):
     env = make_env(name, 3, **arguments)
     encoder = "impala" if name == "Corridor" else "mlp"
     agent = scramble(make_agent(env.observation_spec, env.action_spec, 3, encoder=encoder), 0.05)
     stock = Collector(
-        env, agent, frames_per_batch=30, total_frames=180, auto_register_policy_transforms=True
+        env, agent, frames_per_batch=frames, total_frames=180, auto_register_policy_transforms=True
     )
-    lean = LeanCollector(make_env(name, 3, **arguments), agent, 30, total_frames=180)
+    lean = LeanCollector(make_env(name, 3, **arguments), agent, frames, total_frames=180)
     rollouts = []
     for collector in (lean, stock):
         torch.manual_seed(1)

@@ -110,7 +110,8 @@ class VectorEnv(EnvBase):
 
     def _pack(self, observation: np.ndarray, **columns: np.ndarray) -> TensorDict:
         columns[RAW_RETURN] = self.stream.raw_return.astype(np.float32)
-        entries = {name: torch.from_numpy(column[:, None]) for name, column in columns.items()}
+        # NumPy would give the new axis a stride of zero, which crashes torch.stack(..., out=...).
+        entries = {name: torch.from_numpy(column)[:, None] for name, column in columns.items()}
         entries["observation"] = torch.tensor(observation)  # a copy: transforms may write to it
         if (mask := self.stream.simulator.action_mask) is not None:
             entries["action_mask"] = torch.tensor(mask)

@@ -105,7 +105,7 @@ class LeanCollector:
             key: torch.stack([step[key] for step in steps], 1) for key in steps[0]
         }
         after = {
-            name: self._tensor(np.array(column).T.copy()[..., None])
+            name: self._tensor(np.array(column).T.copy())[..., None]
             for name, column in zip(_OUTCOME, zip(*outcomes, strict=True), strict=True)
         }
         after |= {"observation": next_observations, RAW_RETURN: after[RAW_RETURN].float()}
