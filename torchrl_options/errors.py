@@ -18,6 +18,12 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
         raise UsageError(f"Unknown {what} {value!r}.{hint}{listing}")
 
 
+def check_positive(name: str, value: float | None) -> None:
+    """Raise unless ``value`` is above zero, or absent."""
+    if value is not None and not value > 0:
+        raise UsageError(f"{name} must be positive, got {value}.")
+
+
 def install_hint(extra: str) -> str:
     """How to install one of this package's extras."""
     return f'In the torchrl_options folder, run: pip install ".[{extra}]"'

@@ -39,9 +39,9 @@ ENCODERS = {
 RECURRENT = list(ENCODERS)[3:]
 
 
-def agent_and_env(kind):
+def agent_and_env(kind, **settings):
     env = tro.make_env("CartPole-v1", 4, max_episode_steps=11)
-    arguments = ENCODERS[kind]()
+    arguments = ENCODERS[kind]() | settings
     return scramble(tro.make_agent(env.observation_spec, env.action_spec, 3, **arguments)), env
 
 
@@ -142,7 +142,7 @@ def test_only_a_recurrent_option_agent_can_recall(tmp_path, recurrent, low, high
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda loss: pickle.loads(pickle.dumps(loss))])
 def test_a_copied_loss_agrees(clone):
-    agent, env = agent_and_env("own_lstm")
+    agent, env = agent_and_env("own_lstm", selector="softmax")
     loss, batch = tro.BalancedOptionsLoss(agent), stock_rollout(env, agent)
     assert_close(total(clone(loss)(batch)), total(loss(batch)))
 

@@ -93,6 +93,30 @@ def test_dac_refuses_a_deliberation_cost():
         tro.OptionCriticLoss(agent, double_actor=True, deliberation_cost=0.1)
 
 
+@pytest.mark.parametrize(
+    ("agent_settings", "settings", "message"),
+    [
+        ({"selector": "epsilon_greedy"}, {}, "selector='softmax'"),
+        ({}, {"target_duration": 0}, "duration must be positive"),
+        ({}, {"hellinger_target": 0}, "hellinger_target must be positive"),
+        ({}, {"clip_epsilon": -0.2}, "clip_epsilon must be positive"),
+        ({"num_options": 2}, {"extra_terms": [tro.OccupancyBalance(8, 1.0)]}, "num_options, 2"),
+        ({"num_options": 1}, {"extra_terms": [tro.TargetDuration(8, 1.0)]}, "2 or more"),
+        ({}, {"extra_terms": [tro.TargetDuration(8, 1.0)]}, "Two terms return 'loss_duration'"),
+    ],
+)
+def test_the_balanced_loss_names_each_mistake(agent_settings, settings, message):
+    agent, batch = agent_and_rollout(**{"selector": "softmax"} | agent_settings)
+    with pytest.raises(tro.UsageError, match=message):
+        tro.BalancedOptionsLoss(agent, **settings)(batch)
+
+
+def test_a_weight_of_none_leaves_its_term_out():
+    agent, batch = agent_and_rollout(selector="softmax")
+    terms = tro.BalancedOptionsLoss(agent, balance_coeff=None)(batch)
+    assert {"loss_balance", "loss_duration"} & set(terms.keys()) == {"loss_duration"}
+
+
 def preset_agent(algo):
     config = compose_config(f"algo={algo}", "env=CartPole-v1", "num_envs=4", "compile=false")
     arguments = asdict(config.agent) | {"shared_encoder": False}

@@ -16,6 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torchrl_options.cli.idle import refuse_idle_settings
 from torchrl_options.cli.main import ALGORITHMS
 from torchrl_options.cli.settings import PATHS, read_arguments
 from torchrl_options.envs.tasks import find_task
@@ -64,7 +65,7 @@ def plan_jobs(arguments: Sequence[str], multirun: bool = False, trust: bool = Fa
             if not job.continues():
                 run_folder.check_unused(sweep_dir / name)
         jobs.append(job)
-    _check_value_optimizer(arguments, jobs)
+    refuse_idle_settings(arguments, [job.config for job in jobs])
     return jobs
 
 
@@ -136,16 +137,6 @@ def _plan_job(settings: Mapping[str, Any], trust: bool) -> Job:
     else:
         config = _compose(changes)
     return Job(replace(config, run_dir=settings.get("run_dir"), options_from=source), resume=False)
-
-
-def _check_value_optimizer(arguments: Sequence[str], jobs: Sequence[Job]) -> None:
-    """Only typed settings count, since a file saved from ``--cfg`` holds unused ones too."""
-    typed = [each for each in arguments if each.lstrip("+").startswith("value_optimizer.")]
-    if typed and not any(job.config.update.uses_value_optimizer for job in jobs):
-        raise UsageError(
-            f"{typed[0]} would do nothing, because the critic shares the policy's optimiser. "
-            "Add update.separate_critic=true."
-        )
 
 
 def _compose(settings: Mapping[str, Any]) -> Config:

@@ -52,6 +52,8 @@ class AgentLoss(LossModule):
     ) -> None:
         super().__init__()
         check_choice("reduction", reduction, ["mean", "sum", "none"])
+        for term in terms:
+            term.check_agent(agent)
         self.agent = agent
         self.terms: Any = nn.ModuleList(terms).to(next(agent.parameters()))
         self.targets = targets
@@ -194,10 +196,12 @@ class AgentLoss(LossModule):
         results: dict[str, Tensor] = {}
         for term in terms:
             for name, value in term(outputs, batch).items():
-                if name in results or value.shape != tensordict.shape:
+                if name in results:
+                    raise UsageError(f"Two terms return {name!r}. Rename one, or leave it out.")
+                if value.shape != tensordict.shape:
                     raise UsageError(
                         f"{type(term).__name__} returned {name!r} with shape {list(value.shape)}. "
-                        f"A term's entries need unused names and shape {list(tensordict.shape)}."
+                        f"A term's entries need the shape {list(tensordict.shape)}."
                     )
                 results[name] = self._reduce(name, value, batch)
         return TensorDict(results)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from torchrl_options import functional
+from torchrl_options.errors import UsageError, check_positive
+from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.targets import OptionTargets
@@ -51,6 +53,10 @@ class ChoiceGradient(Term):
     def __init__(self, coeff: float = 1.0, clip_epsilon: float | None = None) -> None:
         super().__init__(coeff)
         self.clip_epsilon = clip_epsilon
+
+    def check_agent(self, agent: OptionAgent) -> None:
+        if agent.num_options == 1:
+            raise UsageError(f"{type(self).__name__} needs an agent with num_options of 2 or more.")
 
     def advantage(self, rollout: Batch) -> Tensor:
         """How good each step's choice was, given the whole rollout."""
@@ -137,6 +143,11 @@ class OccupancyBalance(ChoiceGradient):
         super().__init__(coeff, clip_epsilon)
         self.num_options = num_options
 
+    def check_agent(self, agent: OptionAgent) -> None:
+        super().check_agent(agent)
+        if agent.num_options != self.num_options:
+            raise UsageError(f"Give OccupancyBalance the agent's num_options, {agent.num_options}.")
+
     def advantage(self, rollout: Batch) -> Tensor:
         running = functional.one_hot(rollout.option, self.num_options).to(rollout.advantage.dtype)
         # In units of a fair share. The floor bounds the reward for leaving an unused option.
@@ -159,6 +170,7 @@ class TargetDuration(ChoiceGradient):
 
     def __init__(self, steps: float, coeff: float, clip_epsilon: float | None = None) -> None:
         super().__init__(coeff, clip_epsilon)
+        check_positive("The target duration", steps)
         self.steps = steps
 
     def advantage(self, rollout: Batch) -> Tensor:

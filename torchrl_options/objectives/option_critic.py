@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchrl_options.errors import UsageError
+from torchrl_options.errors import UsageError, check_positive
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives import choice, terms
 from torchrl_options.objectives.base import AgentLoss
@@ -59,6 +59,9 @@ class OptionCriticLoss(AgentLoss):
         extra_terms: Sequence[terms.Term] = (),
         reduction: str = "mean",
     ) -> None:
+        check_positive("hellinger_target", hellinger_target)
+        check_positive("clip_epsilon", clip_epsilon)
+        check_positive("clip_value", clip_value)
         targets = OptionTargets(gamma, lmbda, deliberation_cost, normalize_advantage)
         parts: list[terms.Term] = [
             terms.PolicyGradient()
@@ -73,7 +76,8 @@ class OptionCriticLoss(AgentLoss):
                 if deliberation_cost or termination_margin:
                     raise UsageError(
                         "double_actor has no termination term, so deliberation_cost and "
-                        "termination_margin must be 0. TargetDuration makes its options last."
+                        "termination_margin must be 0. To make its options last, use "
+                        "TargetDuration (auxiliary.duration_coeff)."
                     )
                 parts.append(choice.HighLevelGradient(targets, clip_epsilon))
             else:

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from torchrl_options import functional
+from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 
@@ -31,6 +32,9 @@ class Term(nn.Module):
     def __init__(self, coeff: float = 1.0) -> None:
         super().__init__()
         self.coeff = coeff
+
+    def check_agent(self, agent: OptionAgent) -> None:
+        """Raise if the term cannot train ``agent``. The loss calls it when it is built."""
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         """Values of the networks before the update, which ``batch`` then has by these names."""

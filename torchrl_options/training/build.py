@@ -15,7 +15,7 @@ from torchrl_options.objectives.auxiliary import (
     OrderInvariance,
     ValuePrediction,
 )
-from torchrl_options.objectives.choice import OccupancyBalance, TargetDuration
+from torchrl_options.objectives.balanced import balancing_terms
 from torchrl_options.objectives.option_critic import OptionCriticLoss
 from torchrl_options.objectives.terms import Term
 from torchrl_options.ranks import Ranks
@@ -109,10 +109,9 @@ def build_loss(config: Config, agent: OptionAgent) -> OptionCriticLoss:
     if weights.order_coeff is not None:
         extra.append(OrderInvariance(agent, weights.order_coeff, weights.discriminator_hidden_size))
     clip = config.loss.clip_epsilon
-    if weights.balance_coeff is not None and agent.num_options > 1:
-        extra.append(OccupancyBalance(agent.num_options, weights.balance_coeff, clip))
-    if weights.duration_coeff is not None and agent.num_options > 1:
-        extra.append(TargetDuration(weights.target_duration, weights.duration_coeff, clip))
+    extra += balancing_terms(
+        agent, weights.balance_coeff, weights.duration_coeff, weights.target_duration, clip
+    )
     for name, settings in config.extra_terms.items():
         extra.append(plugins.instantiate(settings, agent=agent))
         if not isinstance(extra[-1], Term):

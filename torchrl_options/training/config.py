@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.errors import UsageError, check_choice, check_positive
 
 
 @dataclass
@@ -148,8 +148,7 @@ class Config:
         if self.seed < 0:
             raise UsageError(f"seed must not be negative, got {self.seed}.")
         for name in _POSITIVE:
-            if (value := attrgetter(name)(self)) is not None and not value > 0:
-                raise UsageError(f"{name} must be positive, got {value}.")
+            check_positive(name, attrgetter(name)(self))
         for name, value in flatten(asdict(self)).items():
             if isinstance(value, float) and not math.isfinite(value) and ".options." not in name:
                 raise UsageError(f"{name} must be a finite number, got {value}.")
