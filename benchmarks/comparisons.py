@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from statistics import median
 
 from scipy.stats import ttest_ind
 
 from benchmarks import digests, published
-from benchmarks.markdown import HEADINGS, by_seed, cell, plus_minus, spread, table
+from benchmarks.markdown import HEADINGS, by_seed, cell, plus_minus, seed_row, spread, table
+
+OPTION_FIGURES = ("option_duration", "hellinger_weighted", "hellinger_in_bounds")
 
 
 def paper_returns() -> str:
@@ -36,11 +39,11 @@ def paper_distances() -> str:
 
 def paper_mspacman() -> str:
     returns, use, distance = published.MSPACMAN
-    rows = [["Paper", plus_minus(*returns), "-", _percentages(use), plus_minus(*distance), "-"]]
+    paper = [plus_minus(*returns), "-", _percentages(use), plus_minus(*distance), "-"]
     names = ("train_return", "eval_return", "option_use", "hellinger", "hellinger_weighted")
-    for runs in digests.summaries("mspacman").values():
-        rows += [[f"Ours, seed {run['seed']}", *(cell(run[n]) for n in names)] for run in runs]
-    return table(["Source", *map(HEADINGS.get, names)], rows, names=1)
+    (runs,) = digests.summaries("mspacman").values()
+    rows = [["Paper", "-", *paper], *(["Ours", *seed_row(run, names)] for run in runs)]
+    return table(["Source", "Seed", *map(HEADINGS.get, names)], rows, names=1)
 
 
 def balanced_goals() -> str:
@@ -53,7 +56,7 @@ def balanced_goals() -> str:
                 task,
                 cell(goal),
                 f"**{spread(balanced, 'train_return')}**",
-                f"{sum(map(has_sound_options, balanced))} of {len(balanced)}",
+                _count_sound(balanced),
                 spread(flat, "train_return"),
                 gain(balanced, flat),
                 cell(published.BEST_PPO[index]),
@@ -61,6 +64,26 @@ def balanced_goals() -> str:
         )
     headings = ["Task", "Goal", "Balanced options", "Sound options", "Our PPO", "Gain over ours"]
     return table([*headings, "Published PPO"], rows, names=1)
+
+
+def ablation_means() -> str:
+    ablated = digests.summaries("ablations")
+    (task,) = {task for task, _ in ablated}
+    whole = digests.summaries("balanced")[task, "balanced_options"]
+    recipes = {"whole": whole} | {label: runs for (_, label), runs in ablated.items()}
+    rows = [
+        [
+            label,
+            spread(runs, "train_return"),
+            "-" if runs is whole else gain(runs, whole),
+            _count_sound(runs),
+            f"{100 * median(max(run['option_use']) for run in runs):.0f}",
+            *(cell(median(run[name] for run in runs)) for name in OPTION_FIGURES),
+        ]
+        for label, runs in recipes.items()
+    ]
+    headings = ["Recipe", "Return", "Change", "Sound options", "Largest share (%)"]
+    return table([*headings, *map(HEADINGS.get, OPTION_FIGURES)], rows, names=1)
 
 
 def gain(runs: list[dict], baseline: list[dict]) -> str:
@@ -77,6 +100,10 @@ def has_sound_options(run: dict) -> bool:
     """Whether a run's options are used, lasting and distinct."""
     used = sum(share >= 0.1 for share in run["option_use"])
     return used >= 3 and run["option_duration"] >= 5 and run["hellinger_weighted"] >= 0.8
+
+
+def _count_sound(runs: list[dict]) -> str:
+    return f"{sum(map(has_sound_options, runs))} of {len(runs)}"
 
 
 def _percentages(percents: tuple[float, ...]) -> str:
@@ -106,4 +133,5 @@ TABLES = (
     paper_distances,
     paper_mspacman,
     balanced_goals,
+    ablation_means,
 )

@@ -27,10 +27,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], names: int = 2
 
 
 def cell(value: float | list[float]) -> str:
-    """A number, or shares as percentages."""
+    """A number, or shares as percentages on one line."""
     if isinstance(value, list):
-        return " ".join(f"{100 * share:.0f}" for share in value)
+        return "\N{NO-BREAK SPACE}".join(f"{100 * share:.0f}" for share in value)
     return format_cell(value)
+
+
+def seed_row(run: dict, names: Sequence[str]) -> list[str]:
+    """A run's seed and figures."""
+    return [run["seed"], *(cell(run[name]) for name in names)]
 
 
 def plus_minus(mean: float, deviation: float) -> str:
@@ -45,5 +50,5 @@ def spread(runs: Sequence[dict], name: str) -> str:
 
 
 def by_seed(runs: Sequence[dict], name: str) -> str:
-    """A figure of each run. Lines break only between runs."""
-    return " / ".join(cell(run[name]).replace(" ", "&nbsp;") for run in runs)
+    """A figure of each run."""
+    return " / ".join(cell(run[name]) for run in runs)

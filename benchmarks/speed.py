@@ -39,6 +39,9 @@ def cpu_rows() -> Iterator[tuple[str, Row]]:
         yield f"oc_hd, {env}", row | {"simulator alone": one("ours.simulator", env=env)}
     for env in ("Hopper-v5", CHEETAH):
         yield f"ppo, {env}", {"ours": ours(f"algo=ppo env={env}"), "SB3 PPO": sb3("ppo", env)}
+    for env in ("Hopper-v5", CHEETAH):
+        row = {algo: ours(f"algo={algo} env={env}") for algo in ("balanced_options", "dac", "ppoc")}
+        yield f"options on PPO, {env}", row | {"SB3 PPO": sb3("ppo", env)}
     # The published minibatches are accumulated in chunks, so a short rollout has their rate.
     idaac = ours("algo=idaac env=procgen/coinrun rollout_length=10 update.minibatches=2")
     yield "idaac, coinrun", {"ours": idaac, "plain IMPALA": one("ours.plain_impala", passes=11)}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import comparisons, digests
-from benchmarks.markdown import HEADINGS, cell, spread, table
+from benchmarks.markdown import HEADINGS, seed_row, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -30,13 +30,16 @@ CURVES = {"train_return": "training", "eval_return": "unseen levels"}
 
 
 def seed_table(experiment: str) -> str:
-    """A row for each finished seed."""
-    columns, rows = COLUMNS[experiment], []
-    for (env, algo), runs in digests.summaries(experiment).items():
-        rows += [[env, algo, run["seed"], *(cell(run[c]) for c in columns)] for run in runs]
+    """A row for each finished seed. A task or algorithm that all rows share gets no column."""
+    columns, groups, rows = COLUMNS[experiment], digests.summaries(experiment), []
+    varying = [index for index in (0, 1) if len({key[index] for key in groups}) > 1]
+    for key, runs in groups.items():
+        names = [key[index] for index in varying]
+        rows += [[*names, *seed_row(run, columns)] for run in runs]
         if experiment in WITH_MEANS:
-            rows.append([env, algo, "all", *(f"**{spread(runs, c)}**" for c in columns)])
-    return table(["Task", "Algorithm", "Seed", *map(HEADINGS.get, columns)], rows)
+            rows.append([*names, "all", *(f"**{spread(runs, c)}**" for c in columns)])
+    headings = [("Task", "Algorithm")[index] for index in varying]
+    return table([*headings, "Seed", *map(HEADINGS.get, columns)], rows, names=len(varying))
 
 
 def fill(text: str) -> str:

@@ -8,7 +8,9 @@ SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_
 def test_the_published_tables_are_those_of_the_committed_runs():
     page = tables.PAGE.read_text(encoding="utf-8")
     assert tables.fill(page) == page
-    assert tables.fill(page.replace("| Corridor | ppo | 0 |", "| Corridor | ppo | 7 |")) == page
+    edited = page.replace("| ppo | 0 |", "| ppo | 7 |")
+    assert edited != page
+    assert tables.fill(edited) == page
 
 
 def test_every_committed_run_is_one_that_the_command_would_repeat():
