@@ -9,7 +9,7 @@ from scipy.stats import ttest_ind
 from benchmarks import digests, published
 from benchmarks.markdown import HEADINGS, by_seed, cell, plus_minus, seed_row, spread, table
 
-OPTION_FIGURES = ("option_duration", "hellinger_weighted", "hellinger_in_bounds")
+OPTION_FIGURES = ("option_duration", "hellinger_weighted", "hellinger_in_bounds", "state_bits")
 
 
 def paper_returns() -> str:
