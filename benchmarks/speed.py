@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import product
 from statistics import median
 
+import torch
+
 from benchmarks.meter import measure
 
 MUJOCO = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5")
@@ -24,6 +26,12 @@ def ours(overrides: str, device: str = "cpu") -> list[tuple[str, dict]]:
     return one("ours.command", overrides=f"{overrides} device={device}")
 
 
+def in_bfloat16(name: str, overrides: str, peer: Row) -> Iterator[tuple[str, Row]]:
+    """A further row, on a CPU that has the instructions for it."""
+    if torch.cpu.get_capabilities().get("avx512_bf16"):
+        yield f"{name}, bfloat16", {"ours": ours(f"{overrides} precision=bfloat16")} | peer
+
+
 def sb3(algo: str, env: str) -> list[tuple[str, dict]]:
     return [
         ("sb3.train", {"algo": algo, "env": env, "threads": threads, "processes": processes})
@@ -37,14 +45,18 @@ def cpu_rows() -> Iterator[tuple[str, Row]]:
         if env in MUJOCO:
             row["stock TorchRL A2C"] = one("stock.mujoco", env=env)
         yield f"oc_hd, {env}", row | {"simulator alone": one("ours.simulator", env=env)}
+    peer = {"SB3 A2C": sb3("a2c", PACMAN)}
+    yield from in_bfloat16(f"oc_hd, {PACMAN}", f"algo=oc_hd env={PACMAN}", peer)
     for env in ("Hopper-v5", CHEETAH):
         yield f"ppo, {env}", {"ours": ours(f"algo=ppo env={env}"), "SB3 PPO": sb3("ppo", env)}
     for env in ("Hopper-v5", CHEETAH):
         row = {algo: ours(f"algo={algo} env={env}") for algo in ("balanced_options", "dac", "ppoc")}
         yield f"options on PPO, {env}", row | {"SB3 PPO": sb3("ppo", env)}
     # The published minibatches are accumulated in chunks, so a short rollout has their rate.
-    idaac = ours("algo=idaac env=procgen/coinrun rollout_length=10 update.minibatches=2")
-    yield "idaac, coinrun", {"ours": idaac, "plain IMPALA": one("ours.plain_impala", passes=11)}
+    idaac = "algo=idaac env=procgen/coinrun rollout_length=10 update.minibatches=2"
+    peer = {"plain IMPALA": one("ours.plain_impala", passes=11)}
+    yield "idaac, coinrun", {"ours": ours(idaac)} | peer
+    yield from in_bfloat16("idaac, coinrun", idaac, peer)
     for name, alone in [("oc_hd, stock Collector", False), ("OptionCriticLoss alone", True)]:
         stock = one("stock.mujoco", env=CHEETAH, own_env=False, loss_alone=alone)
         own = one("ours.on_stock_collector", env=CHEETAH, loss_alone=alone)
