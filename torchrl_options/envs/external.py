@@ -1,7 +1,5 @@
 """Adapters for Gymnasium's, ALE's and EnvPool's vector environments."""
 
-import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from torchrl_options.envs.simulator import Simulator, Step
+from torchrl_options.envs.workers import starting_workers
 from torchrl_options.envs.wrappers import standardize_spaces
 from torchrl_options.errors import UsageError
 
@@ -130,9 +129,8 @@ def make_ale(seeds: Sequence[int], *, episodic_life: bool, **options: Any) -> Si
     """An Atari game on ALE's vector environment, with raw rewards."""
     from ale_py.vector_env import AtariVectorEnv
 
-    envs = AtariVectorEnv(
-        num_envs=len(seeds), reward_clipping=False, **_pinned(len(seeds), options)
-    )
+    with starting_workers(len(seeds), options) as placed:
+        envs = AtariVectorEnv(num_envs=len(seeds), reward_clipping=False, **placed)
     return GymnasiumSimulator(envs, np.array(seeds), episodic_life)
 
 
@@ -144,9 +142,9 @@ def make_envpool(
 
     if env_id not in envpool.list_all_envs():
         raise UsageError(f"EnvPool has no task {env_id}. Choose another backend.")
-    options = _pinned(len(seeds), options)
     try:
-        envs = envpool.make_gymnasium(env_id, num_envs=len(seeds), seed=list(seeds), **options)
+        with starting_workers(len(seeds), options) as placed:
+            envs = envpool.make_gymnasium(env_id, num_envs=len(seeds), seed=list(seeds), **placed)
     except ImportError as error:
         if "Qt" not in str(error):
             raise
@@ -154,12 +152,3 @@ def make_envpool(
             "Procgen needs Qt 5. On Debian or Ubuntu: sudo apt-get install libqt5gui5"
         ) from error
     return EnvPoolSimulator(envs, episodic_life)
-
-
-def _pinned(num_envs: int, options: dict[str, Any]) -> dict[str, Any]:
-    """Pin the workers if there is one per core. Else two often wake on one core and take turns."""
-    cores = os.cpu_count() or 1
-    has_all = sys.platform == "linux" and len(os.sched_getaffinity(0)) == cores
-    if options.get("num_threads") or not has_all or num_envs < cores:
-        return options
-    return {"thread_affinity_offset": 0} | options
