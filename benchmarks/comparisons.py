@@ -25,6 +25,14 @@ def paper_gains() -> str:
     return table(["Task", *(f"{new} over {old}" for old, new in pairs)], rows, names=1)
 
 
+def tuned_a2c() -> str:
+    shared, rows = digests.summaries("paper_mujoco"), []
+    for (task, _), runs in digests.summaries("tuned_a2c").items():
+        returns = [spread(runs, "train_return"), by_seed(runs, "train_return")]
+        rows.append([task, *returns, *(gain(shared[task, algo], runs) for algo in ("oc", "oc_hd"))])
+    return table(["Task", "Tuned a2c", "By seed", "oc over it", "oc_hd over it"], rows, names=1)
+
+
 def paper_use() -> str:
     rows = [
         [task, algo, _percentages(paper), by_seed(ours, "option_use")]
@@ -129,6 +137,7 @@ def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[d
 TABLES = (
     paper_returns,
     paper_gains,
+    tuned_a2c,
     paper_use,
     paper_distances,
     paper_mspacman,

@@ -55,6 +55,10 @@ def flat_ppo(env: str) -> list[Job]:
 UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
 MUJOCO = " ".join(published.TASKS)
 BRIEF = "eval_episodes=16"
+TUNED_A2C = {
+    "Hopper-v5": "agent.initial_log_scale=-0.5",
+    "Swimmer-v5": "agent.initial_log_scale=-0.5 loss.gamma=0.98",
+}
 ABLATIONS = {
     "no balance": "auxiliary.balance_coeff=null",
     "no duration": "auxiliary.duration_coeff=null",
@@ -65,6 +69,14 @@ BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
     "paper_mujoco": grid("a2c oc oc_hd", MUJOCO, range(5), BRIEF),
+    "tuned_a2c": [
+        job
+        for env, own in TUNED_A2C.items()
+        for job in grid("a2c", env, range(5), f"{BRIEF} {own}")
+    ],
+    "no_cost": grid(
+        "oc oc_hd", "Hopper-v5 Walker2d-v5", range(5), f"{BRIEF} loss.deliberation_cost=0"
+    ),
     "balanced": grid("balanced_options", MUJOCO, UNSEEN, BRIEF),
     "flat_ppo": [job for env in published.TASKS for job in flat_ppo(env)],
     "ablations": [
