@@ -3,8 +3,10 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
+
+from torchrl_options.scheduling import batch_threads
 
 
 @contextmanager
@@ -20,9 +22,5 @@ def starting_workers(num_envs: int, options: dict[str, Any]) -> Iterator[dict[st
     if options.get("num_threads") or not has_all or num_envs < cores:
         yield options
         return
-    with ExitStack() as restore:
-        with suppress(OSError):  # some sandboxes allow no other policy
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+    with batch_threads():
         yield {"thread_affinity_offset": 0} | options

@@ -13,6 +13,7 @@ from torch import distributed
 from torchrl_options.envs.normalization import RunningMoments
 from torchrl_options.errors import UsageError
 from torchrl_options.ranks import Ranks
+from torchrl_options.scheduling import batch_threads
 
 PATIENCE = timedelta(hours=1)  # the others wait while the first rank evaluates
 
@@ -30,7 +31,8 @@ def join_ranks(device: torch.device, seed: int) -> Ranks:
                 )
             torch.cuda.set_device(index)
             backend = "cpu:gloo,cuda:nccl"
-        distributed.init_process_group(backend, timeout=PATIENCE)
+        with batch_threads():  # gloo's threads share the ranks' cores
+            distributed.init_process_group(backend, timeout=PATIENCE)
         atexit.register(distributed.destroy_process_group)
     if not distributed.is_initialized():
         return Ranks()
