@@ -33,7 +33,7 @@ def update_alone(tick: Tick, overrides: str, image_size: int) -> None:
     set_threads(config, env)
     small = tro.make_agent(env.observation_spec, env.action_spec, encoder="impala")
     rollout = tro.LeanCollector(env, small, config.frames_per_batch).rollout()
-    zoom = image_size // env.stream.shape[0]
+    zoom = image_size // env.layout.entries[0].shape[0]
     for key in ("observation", ("next", "observation")):
         rollout[key] = rollout[key].repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
     spec = make_composite_from_td(rollout[:, 0].select("observation"), unsqueeze_null_shapes=False)

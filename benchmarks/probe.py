@@ -42,7 +42,7 @@ def option_probes(agent: OptionAgent, task: str) -> dict[str, float]:
     bounds, beyond which options can differ without acting differently.
     """
     torch.manual_seed(0)
-    with closing(make_env(task, 8, normalize_observations=False, num_threads=1)) as env:
+    with closing(make_env(task, 8, num_threads=1)) as env:
         steps = LeanCollector(env, agent, 8000).rollout().reshape(-1)
     outputs = AgentPass(agent, steps)
     drawn = outputs.option_probs[steps["option_started"][:, 0]]

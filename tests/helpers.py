@@ -24,6 +24,8 @@ def total(terms):
 
 def gradients(value, parameters):
     parameters = list(parameters)
+    if not parameters:
+        return ()
     return torch.autograd.grad(value, parameters, retain_graph=True, materialize_grads=True)
 
 

@@ -21,6 +21,8 @@ class BatchKeys:
     option_started: NestedKey = "option_started"  # bool [*batch, 1]
     action: NestedKey = "action"  # as the action spec says
     action_log_prob: NestedKey = "action_log_prob"  # float [*batch]
+    chosen_action: NestedKey = "chosen_action"  # a copy, which shows whether another replaced it
+    statistics_count: NestedKey = "statistics_count"  # int64 [*batch]; the normaliser's, in acting
 
     # Written by ``loss.add_targets``.
     advantage: NestedKey = "advantage"  # float [*batch, 1]
@@ -58,3 +60,4 @@ class Keys(BatchKeys):
 # Written under "next" by the environments of ``make_env``.
 RAW_RETURN = "raw_return"  # float [*batch, 1]; the game's score so far, unclipped and unscaled
 GAME_OVER = "game_over"  # bool [*batch, 1]; the simulator ended the game, not just a life
+SUCCESS = "episode_success"  # int8 [*batch, 1]; 1 or 0 so far, and -1 if the task has not said

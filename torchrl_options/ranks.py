@@ -29,12 +29,15 @@ class Ranks:
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean over ranks."""
-        if self.size == 1:
-            return values
-        share = values / self.size
-        with _connected():
-            distributed.all_reduce(share)
-        return share
+        return values if self.size == 1 else self.sum(values / self.size)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over ranks."""
+        if self.size > 1:
+            values = values.clone()
+            with _connected():
+                distributed.all_reduce(values)
+        return values
 
     def any(self, flag: bool) -> bool:
         """Whether any rank's ``flag`` is set."""

@@ -169,7 +169,7 @@ def test_a_new_run_learns_only_the_choice_among_an_old_runs_options(tmp_path, ca
     first = load_agent(new).selector.state_dict()
     assert main(["train", f"resume={new}", "total_frames=192"]) == 0
     before, after = load_agent(source), load_agent(new)
-    # The loaded encoders include the observation statistics, which the options depend on.
+    # The options' parts include the observation statistics, which the options depend on.
     assert_close(
         after.option_parts().state_dict(), before.option_parts().state_dict(), atol=0, rtol=0
     )

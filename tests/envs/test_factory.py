@@ -9,8 +9,11 @@ from torchrl_options import UsageError, make_env
     ("name", "arguments", "message"),
     [
         ("Hopper-v2", {}, "successor, Hopper-v5"),
-        ("Walker2d-v3", {}, "successor, Walker2d-v5"),
-        ("Pendulum-v0", {}, "Pendulum-v1"),
+        ("CheetahRn-v1", {}, "EnvPool has CheetahRun-v1"),
+        ("envpool/CheetahRn-v1", {}, "Did you mean 'CheetahRun-v1'"),
+        ("CheetahRun-v1", {"wrappers": [print]}, "Gymnasium"),
+        ("CheetahRun-v1", {"entries": ["speed"]}, "position, velocity"),
+        ("CartPole-v1", {"entries": ["speed"]}, "one array"),
         ("Hoper-v5", {}, "Hopper"),
         ("procgen/bigfsh", {}, "Did you mean 'bigfish'"),
         ("Hopper-v5", {"backend": "ale"}, "gymnasium"),

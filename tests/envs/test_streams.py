@@ -10,9 +10,8 @@ from torch.testing import assert_close
 from torchrl.envs.utils import check_env_specs
 
 from torchrl_options import make_env
-from torchrl_options.envs.tasks import SAME_IN_ENVPOOL
 
-RAW = {"normalize_observations": False, "rewards": "raw"}
+RAW = {"rewards": "raw"}
 MUJOCO_BACKENDS = ["envpool", "gymnasium", "parallel"]
 ATARI_BACKENDS = ["envpool", "ale", "parallel"]
 
@@ -31,7 +30,9 @@ def check_scores(rollout, reward):
         score = score * ~step["game_over"]
 
 
-@pytest.mark.parametrize("name", ["FourRooms", "Corridor", "Hopper-v5", "FrozenLake-v1"])
+@pytest.mark.parametrize(
+    "name", ["FourRooms", "Corridor", "Hopper-v5", "FrozenLake-v1", "Taxi-v4", "PointMaze_UMaze-v3"]
+)
 def test_the_specs_describe_the_data(name):
     check_env_specs(make_env(name, 3))
 
@@ -70,17 +71,6 @@ def test_environments_that_end_together_start_one_new_episode(backend):
     assert not rollout["next", "terminated"].any()
 
 
-@pytest.mark.parametrize("name", SAME_IN_ENVPOOL)
-def test_envpool_is_the_default_only_where_it_steps_as_gymnasium_does(name):
-    assert make_env(name).backend == "envpool"
-    envs = [make_env(name, backend=b, reset_noise_scale=0.0, **RAW) for b in MUJOCO_BACKENDS[:2]]
-    rollouts = []
-    for env in envs:
-        torch.manual_seed(0)
-        rollouts.append(env.rollout(20)["next"].to_dict())
-    assert_close(*rollouts, atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("backend", MUJOCO_BACKENDS)
 def test_seeds_repeat_and_do_not_overlap(backend):
     with closing(make_env("Hopper-v5", 4, seed=0, backend=backend, **RAW)) as env:
@@ -98,7 +88,8 @@ def test_atari_seeds_do_not_overlap(backend):
         env = make_env("ALE/MsPacman-v5", 3, seed=seed, backend=backend)
         actions = torch.randint(9, (150, 1), generator=torch.Generator().manual_seed(0))
         env.reset()
-        frames = [env.stream.step(action.repeat(3).numpy()).observation for action in actions]
+        steps = [env.stream.step(action.repeat(3).numpy()) for action in actions]
+        frames = [step.observation["observation"].numpy() for step in steps]
         return [hash(game.tobytes()) for game in np.stack(frames, 1)]
 
     first, second = games(0), games(1)

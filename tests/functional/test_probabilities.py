@@ -1,6 +1,8 @@
+import math
+
 import pytest
 import torch
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 from torch.testing import assert_close
 
 from torchrl_options import functional
@@ -46,3 +48,22 @@ def test_a_clipped_gaussian_has_finite_gradients_far_from_its_bounds():
     action, scale = torch.tensor([1.0, 1.0, 0.0]), torch.full((3,), 0.1)
     functional.clipped_gaussian_log_prob(action, loc, scale, bounds).backward()
     assert loc.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("loc", "scale", "low", "high", "unit"),
+    [(0, 0.6, -1, 1, 1), (25, 4, 16, 28, 6), (3, 0.5, -1, 1, 1), (0.2, 2, 0, math.inf, 1)],
+)
+def test_the_entropy_of_a_clipped_gaussian_is_that_of_its_masses_and_density(
+    loc, scale, low, high, unit, float64
+):
+    normal = stats.norm(loc / unit, scale / unit)
+    between = integrate.quad(lambda x: special.entr(normal.pdf(x)), low / unit, high / unit)[0]
+    expected = between + special.entr([normal.cdf(low / unit), normal.sf(high / unit)]).sum()
+    loc, scale, low, high = torch.tensor([[loc], [scale], [low], [high]], dtype=torch.float64)
+    entropy = functional.clipped_gaussian_entropy(loc, scale, (low, high), unit)
+    assert entropy.item() == pytest.approx(expected, abs=1e-7)
+    assert torch.autograd.gradcheck(
+        lambda loc, scale: functional.clipped_gaussian_entropy(loc, scale, (low, high), unit),
+        (loc.clone().requires_grad_(), scale.clone().requires_grad_()),
+    )

@@ -51,14 +51,62 @@ def test_gaussian_options_agree_with_torchs_normal():
     assert policies.scale[:, 0, 0].std() > 0
 
 
-def test_a_bounded_policy_gains_no_entropy_beyond_the_uniform_distributions():
-    policy = tro.GaussianOptionPolicy(5, 1, 2, bounds=(-torch.ones(2), torch.ones(2)))
-    policy.log_scale.data = torch.tensor([[-2.0, 3.0]])
-    entropy = policy.get_dist(TensorDict(features=torch.zeros(5))).entropy()
-    expected = stats.norm(scale=math.exp(-2)).entropy() + stats.uniform(-1, 2).entropy()
-    assert entropy.item() == pytest.approx(expected, abs=1e-6)
-    entropy.backward()
-    assert_close(policy.log_scale.grad, torch.tensor([[1.0, 0.0]]))
+def entropy_slope(log_scale, low=-1.0, high=1.0):
+    bounds = torch.tensor([low]), torch.tensor([high])
+    policy = tro.GaussianOptionPolicy(5, 1, 1, bounds=bounds, initial_log_scale=log_scale)
+    policy.get_dist(TensorDict(features=torch.zeros(5))).entropy().backward()
+    return policy.log_scale.grad.item()
+
+
+def test_the_entropy_bonus_widens_the_default_scale_and_narrows_a_huge_one():
+    assert entropy_slope(-4.0) == pytest.approx(1)
+    assert entropy_slope(-0.5) > 0.5
+    assert entropy_slope(-0.5, 16.0, 28.0) == pytest.approx(entropy_slope(-0.5), abs=1e-5)
+    assert entropy_slope(2.0) < 0
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "centre", "radius"),
+    [
+        (16, 28, 22, 6),
+        (-0.01, 0.03, 0.01, 0.02),
+        (5, math.inf, 6, 1),
+        (-1000, math.inf, 0, 1),
+        (-math.inf, -3, -4, 1),
+        (-3.4e38, 3.4e38, 0, 1),
+        (2, 2, 2, 0),
+    ],
+)
+def test_a_policy_starts_centred_and_scaled_to_its_bounds(low, high, centre, radius):
+    spec = Bounded(torch.tensor([float(low)]), torch.tensor([float(high)]), (1,))
+    agent = tro.make_agent(OBSERVATIONS, spec, 2)
+    steps = agent(inputs(20_000))
+    quartiles = steps["action"].quantile(torch.tensor([0.25, 0.5, 0.75]))
+    expected = centre + radius * math.exp(-0.5) * stats.norm.ppf([0.25, 0.5, 0.75])
+    assert quartiles.numpy() == pytest.approx(expected, abs=0.03 * radius)
+    policies = tro.AgentPass(agent, steps).policies
+    (policies.entropy().mean() + steps["action_log_prob"].mean()).backward()
+    assert all(p.grad.isfinite().all() for p in agent.policy.parameters())
+
+
+def test_an_entry_with_equal_bounds_counts_for_nothing():
+    spec = Bounded(torch.tensor([3.0]), torch.tensor([3.0]), (1,))
+    agent = scramble(tro.make_agent(OBSERVATIONS, spec, 3))
+    steps = agent(inputs())
+    outputs = tro.AgentPass(agent, steps)
+    for value in (
+        steps["action_log_prob"],
+        outputs.policies.entropy(),
+        outputs.pairwise_hellinger(),
+    ):
+        assert not value.any()
+
+
+@pytest.mark.parametrize("key", ["action_mask", "option_mask"])
+def test_a_mask_that_allows_nothing_raises(key):
+    mask = torch.ones(1000, 3, dtype=torch.bool).index_fill(0, torch.tensor(7), False)
+    with pytest.raises(tro.UsageError, match=f"'{key}' allows nothing"):
+        tro.make_agent(OBSERVATIONS, Categorical(3), 3, min_prob=0.0)(inputs(**{key: mask}))
 
 
 @pytest.mark.parametrize("selector", ["epsilon_greedy", "softmax"])

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torch.testing import assert_close
@@ -88,7 +89,8 @@ def test_the_lean_collector_carries_memory_as_the_stock_one_does(kind):
     batches = []
     for collector in (lean, stock):
         torch.manual_seed(1)
-        batches.append(tro.OptionCriticLoss(agent).add_targets(collector.rollout()))
+        batches.append(collector.rollout())
+    batches = list(map(tro.OptionCriticLoss(agent).add_targets, batches))
     ours = batches[0].exclude("episode_index")
     assert_close(ours.to_dict(), batches[1].select(*ours.keys(True, True)).to_dict())
 
@@ -99,10 +101,11 @@ def test_a_truncated_episode_is_bootstrapped_with_its_own_memory():
     tro.OptionCriticLoss(agent, gamma=1.0).add_targets(batch)
     truncated = (batch["next", "truncated"] & ~batch["next", "terminated"])[..., 0]
     last = batch[truncated]
-    memory = {}
+    memory, after = {}, last["next"].set("statistics_count", last["statistics_count"])
+    seen = agent.normalizer(after.copy())["observation"]
     for encoder, key in [(agent.encoder, ""), (agent.value_encoder, "value_")]:
         embed, recurrence = encoder.module.module
-        inputs = embed.encode(last["next", "observation"])[:, None]
+        inputs = embed.encode(seen)[:, None]
         state = last["next", f"{key}recurrent_state"].transpose(0, 1)
         memory[key] = recurrence.gru(inputs, state)[0][:, 0]
     values = agent.critic.values(memory["value_"])
@@ -159,11 +162,66 @@ def test_nested_and_renamed_keys_on_a_single_stock_env():
     assert batch["me", "skill"].unique().numel() > 1
 
 
+@pytest.mark.filterwarnings("ignore:An agent runs")
 def test_a_trial_run_leaves_no_trace_in_the_encoder():
     network = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout().eval())
     tro.make_agent(Composite(observation=Unbounded((3,))), Categorical(2), encoder=network)
     assert network[1].num_batches_tracked == 0
     assert [layer.training for layer in network] == [True, True, False]
+
+
+class OwnDropout(nn.Module):
+    def __init__(self, always=False):
+        super().__init__()
+        self.always = always
+
+    def forward(self, features):
+        return nn.functional.dropout(features, 0.5, self.training or self.always)
+
+
+@pytest.mark.filterwarnings("ignore:An agent runs")
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(16), OwnDropout()], ids=str)
+def test_layers_that_depend_on_the_mode_leave_the_ratio_at_one(layer):
+    env = tro.make_env("CartPole-v1", 4)
+    network = nn.Sequential(nn.Linear(4, 16), layer)
+    agent = scramble(tro.make_agent(env.observation_spec, env.action_spec, 3, encoder=network))
+    loss = tro.OptionCriticLoss(agent, clip_epsilon=0.2).train()
+    steps = loss.add_targets(stock_rollout(env, agent)).reshape(-1)
+    assert loss(steps[::7])["kl_approx"] < 1e-7
+    assert layer.training
+
+
+def test_dropout_that_will_do_nothing_is_announced():
+    with pytest.warns(UserWarning, match="Dropout in evaluation mode"):
+        tro.make_agent(Composite(observation=Unbounded((3,))), Categorical(2), encoder=nn.Dropout())
+
+
+@pytest.mark.filterwarnings("ignore:An agent runs")
+@pytest.mark.parametrize(
+    "layer", [OwnDropout(always=True), nn.BatchNorm1d(16, track_running_stats=False)], ids=str
+)
+def test_an_encoder_that_varies_in_either_mode_can_act_but_not_learn(layer):
+    env = tro.make_env("CartPole-v1", 4)
+    network = nn.Sequential(nn.Linear(4, 16), layer)
+    agent = tro.make_agent(env.observation_spec, env.action_spec, encoder=network)
+    assert stock_rollout(env, agent).shape == (4, 24)
+    with pytest.raises(tro.UsageError, match="LayerNorm"):
+        tro.OptionCriticLoss(agent)
+
+
+class TakesBytes(nn.Linear):
+    def forward(self, pixels):
+        assert pixels.dtype == torch.uint8
+        return super().forward(pixels / 255)
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, TakesBytes])
+def test_an_encoder_gets_bytes_only_if_it_takes_them(kind):
+    network, pixels = kind(3, 5), torch.tensor([[0, 51, 255]], dtype=torch.uint8)
+    spec = Composite(observation=Unbounded((3,), dtype=torch.uint8))
+    agent = tro.make_agent(spec, Categorical(2), encoder=network)
+    features = tro.AgentPass(agent, TensorDict(observation=pixels)).features
+    assert_close(features, nn.Linear.forward(network, torch.tensor([[0, 0.2, 1]])))
 
 
 @pytest.mark.parametrize(
@@ -240,5 +298,8 @@ def test_a_loaded_agent_preprocesses_for_a_users_keyed_encoder_too(tmp_path):
     raw = tro.make_env("CartPole-v1", 2, normalize_observations=False)
     batch = stock_rollout(raw, agent)
     assert batch["observation"].shape[-1] == 4
-    assert seen[-1].equal(batch["next", "frame_history"][:, -1])
-    assert not seen[-1][:, 4:].equal(batch["observation"][:, -1])
+    moments = agent.normalizer.moments[0]
+    unscaled = seen[-1] * moments.scale[0] + moments.mean[0]
+    assert_close(unscaled, batch["next", "frame_history"][:, -1])
+    assert_close(unscaled[:, 4:], batch["observation"][:, -1])
+    assert not torch.allclose(seen[-1], unscaled)

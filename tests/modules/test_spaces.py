@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 from torchrl.collectors import Collector
-from torchrl.data import Bounded, Categorical, Composite, NonTensor, Unbounded
+from torchrl.data import Categorical, Composite, NonTensor, Unbounded
 from torchrl.envs import GymWrapper, SerialEnv
 from torchrl.modules import get_env_transforms_from_module
 
@@ -79,7 +79,7 @@ def test_a_run_takes_them_and_its_agent_loads(tmp_path, observations, actions):
     task = [f"task.options.{name}={kind}" for name, kind in options.items()]
     brief = ("total_frames=16", "eval_episodes=2", "update.value_epochs=1", f"run_dir={tmp_path}")
     train(compose_config("algo=option_idaac", "env=tests.tasks:Spaces-v0", *SMALL, *task, *brief))
-    env = tro.make_env("Spaces-v0", 2, normalize_observations=False, **options)
+    env = tro.make_env("Spaces-v0", 2, **options)
     assert len(tro.evaluate(tro.load_agent(tmp_path), env, episodes=3)["eval_returns"]) == 3
 
 
@@ -133,6 +133,9 @@ def test_which_entries_are_read():
     assert tro.make_agent(spec, actions, in_keys=["goal"]).encoder.in_keys == ["goal"]
     with pytest.warns(UserWarning, match=r"will not read \['goal'\]"):
         tro.make_agent(Composite(observation=vector, goal=vector), actions)
+    with pytest.warns(UserWarning, match=r"leaves out \['mission'\]"):
+        agent = tro.make_agent(Composite(place=vector, mission=NonTensor()), actions)
+    assert agent.encoder.in_keys == ["place"]
     with pytest.raises(tro.UsageError, match="no entry 'pixels'"):
         tro.make_agent(spec, actions, in_keys=["pixels"])
 
@@ -141,7 +144,7 @@ def test_which_entries_are_read():
     ("observation", "action", "name"),
     [
         (NonTensor(), Categorical(2), "NonTensor"),
-        (Unbounded((3,)), Bounded(-1, 1, (2, 2)), r"BoundedContinuous of shape \[2, 2\]"),
+        (Unbounded((3,)), Unbounded((2,), dtype=torch.int64), r"UnboundedDiscrete of shape \[2\]"),
         (Unbounded((3,)), Composite(left=Categorical(2), right=Categorical(2)), "Composite"),
     ],
 )

@@ -49,6 +49,19 @@ def test_time_must_be_the_last_dimension():
         tro.OptionCriticLoss(agent)(batch.refine_names(None, "time").transpose(0, 1))
 
 
+@pytest.mark.parametrize("with_ids", [False, True])
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("envs", [1, 4])
+def test_so_it_must_in_a_batch_without_names(name, with_ids, envs):
+    agent, batch = agent_and_rollout(name)
+    batch = (batch if with_ids else batch.exclude("collector"))[:envs]
+    loss = tro.OptionCriticLoss(agent)
+    for method in (loss, loss.add_targets):
+        with pytest.raises(tro.UsageError, match="along dimension 0"):
+            method(torch.stack(batch.unbind(1)))
+    assert loss(batch[:, :1])["loss_critic"] > 0  # one step of each env is in order
+
+
 def test_masks_in_the_spec_are_among_the_losss_inputs():
     masks = {name: Binary(2, dtype=torch.bool) for name in ("action_mask", "option_mask")}
     agent = tro.make_agent(Composite(observation=Unbounded(3), **masks), Categorical(2), 2)

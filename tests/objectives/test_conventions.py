@@ -55,5 +55,4 @@ def test_it_learns_under_torchrls_trainer():
     BatchSubSampler(batch_size=128).register(trainer)
     trainer.train()
     test_env = tro.make_env("CartPole-v1", 16, evaluation=True)
-    test_env.load_state_dict(env.state_dict())
     assert tro.evaluate(agent, test_env, 16)["eval_return"] > 60  # random play scores 22

@@ -115,7 +115,7 @@ def test_a_wrong_shape_raises(key):
 def test_an_option_may_run_on_outside_its_initiation_set():
     agent, batch = agent_and_rollout(selector="softmax")
     running = torch.nn.functional.one_hot(batch["option"], 3).bool()
-    batch["option_mask"] = batch["option_started"] | ~running
+    batch["option_mask"] = batch["next", "option_mask"] = batch["option_started"] | ~running
     terms = tro.OptionCriticLoss(agent)(batch)
     assert all(
         gradient.isfinite().all() for gradient in gradients(total(terms), agent.parameters())

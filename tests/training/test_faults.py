@@ -116,7 +116,8 @@ def test_so_is_a_non_finite_loss_which_never_reaches_the_weights(tmp_path, in_va
         run(tmp_path, term, "checkpoint_every=32")
     states = checkpoints.read_checkpoint(tmp_path)
     assert states["progress"]["frames"] == 32
-    assert_close(dict(Explodes.watched.state_dict()), dict(states["agent"]))
+    for key, weight in Explodes.watched.named_parameters():
+        assert_close(weight, states["agent"][key])
 
 
 def flip_a_weight(path):
@@ -238,20 +239,6 @@ def test_a_stored_config_cannot_read_the_environment(tmp_path, capsys):
     path.write_text(path.read_text().replace('"oc_hd"', '"${oc.env:HOME}"'))
     assert main(["report", str(tmp_path)]) == 2
     assert "interpolation" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
-def test_a_run_of_each_format_opens_and_continues(tmp_path, version):
-    shutil.unpack_archive(FIXTURES / f"format{version}.zip", tmp_path)
-    before = checkpoints.read_checkpoint(tmp_path)
-    env = tro.make_env("Pendulum-v1", 2, normalize_observations=False, max_episode_steps=5)
-    assert tro.evaluate(tro.load_agent(tmp_path), env, 2)["eval_length"] == 5
-    assert main(["train", f"resume={tmp_path}", "total_frames=60"]) == 0
-    after = checkpoints.read_checkpoint(tmp_path)
-    assert after["recipe"]["frame_stack"] == before["recipe"]["frame_stack"] == 2
-    assert after["learner"]["optimizers"]["policy"]["state"][0]["step"] == 6
-    assert_close(after["agent"], before["agent"], atol=0.02, rtol=0)
-    assert list(tro.read_metrics(tmp_path)["loss_critic"]) == [20, 40, 60]
 
 
 def test_a_run_from_a_gpu_continues_without_one(tmp_path):

@@ -102,18 +102,19 @@ def test_option_critic_learns_four_rooms(tmp_path):
 
 def test_a_loaded_agent_acts_on_raw_observations_as_the_trained_one_did(tmp_path):
     run(tmp_path, "algo=oc_hd", "env=Hopper-v5")
-    path = checkpoints.list_checkpoints(tmp_path)[0]
-    env = tro.make_env("Hopper-v5", 3, frame_stack=4, evaluation=True)
-    trained = tro.make_agent(env.observation_spec, env.action_spec, 4, shared_heads=True)
-    Checkpoint(agent=trained, env=env).load(path)
-    raw = tro.make_env("Hopper-v5", 3, normalize_observations=False)
+    stacked = tro.make_env("Hopper-v5", 3, frame_stack=4)
+    trained = tro.make_agent(stacked.observation_spec, stacked.action_spec, 4, shared_heads=True)
+    Checkpoint(agent=trained).load(checkpoints.list_checkpoints(tmp_path)[0])
     results = []
-    for each, agent in [(env, trained), (raw, tro.load_agent(tmp_path))]:
+    for env, agent in [
+        (stacked, trained),
+        (tro.make_env("Hopper-v5", 3), tro.load_agent(tmp_path)),
+    ]:
         torch.manual_seed(0)
-        results.append(tro.LeanCollector(each, agent, 300).rollout()["action"])
-    assert_close(*results, atol=1e-4, rtol=0)
-    with pytest.raises(tro.UsageError, match="normalize_observations=False"):
-        tro.evaluate(tro.load_agent(tmp_path), env, episodes=1)
+        results.append(tro.LeanCollector(env, agent, 300).rollout()["action"])
+    assert_close(*results, atol=0, rtol=0)
+    with pytest.raises(tro.UsageError, match="without a frame stack"):
+        tro.evaluate(tro.load_agent(tmp_path), stacked, episodes=1)
 
 
 def test_tensorboard_gets_the_same_metrics(tmp_path):

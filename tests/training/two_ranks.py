@@ -31,6 +31,7 @@ def updated_weights(case, ranks, share):
     env = tro.make_env(config.env, config.num_envs, max_episode_steps=7)
     agent = scramble(build_agent(config, env), 0.1)
     rollouts = list(tro.LeanCollector(env, agent, 96, 192))
+    rollouts[1]["statistics_count"] += 96  # so that the first one's statistics apply to it
     ranks.generator.manual_seed(0)
     learner = build_learner(config, env, agent, ranks)
     start = parameters_to_vector(learner.loss.parameters())
@@ -43,13 +44,13 @@ def updated_weights(case, ranks, share):
 
 
 def moments_error(ranks):
-    rows = np.random.default_rng(0).normal(1000, [1, 50], (3, 2, 20, 2))  # round, rank, row
-    own, whole = RunningMoments([2]), RunningMoments([2])
-    shared = SharedMoments([own, RunningMoments()], ranks)
+    rows = np.random.default_rng(0).normal(1000, 50, (3, 2, 20))  # round, rank, row
+    own, whole = RunningMoments(), RunningMoments()
+    shared = SharedMoments(own, ranks)
     for part in rows:
         own.update(part[ranks.rank])
         shared.merge()
-    whole.update(rows.reshape(-1, 2))
+    whole.update(rows.ravel())
     return np.abs([own.mean - whole.mean, own.scale - whole.scale]).max()
 
 

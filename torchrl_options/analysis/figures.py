@@ -104,9 +104,10 @@ def plot_reward_components(
     """A histogram of each per-step quantity for each option. All tensors have one shape."""
     figure, grid = style.panels(len(components))
     for axes, (name, values) in zip(grid, components.items(), strict=True):
-        edges = np.histogram_bin_edges(values.double(), 40)
+        known = values.isfinite()
+        edges = np.histogram_bin_edges(values[known].double(), 40)
         for k in range(num_options):
-            counts, _ = np.histogram(values[option == k], edges)
+            counts, _ = np.histogram(values[known & (option == k)], edges)
             axes.stairs(counts, edges, color=style.color(k), linewidth=1.5, baseline=None)
         axes.set_xlabel(name, parse_math=False)
         axes.set(ylabel="steps", yscale="symlog", ylim=(0, None))
@@ -141,7 +142,8 @@ def plot_policies(
         if isinstance(policies, CategoricalActions):
             _draw_probabilities(axes, policies.log_probs[state].exp().numpy())
         elif isinstance(policies, GaussianActions):
-            _draw_gaussians(axes, policies.mode()[state], policies.scale[state])
+            mode = policies.mode()[state].reshape(policies.scale[state].shape)
+            _draw_gaussians(axes, mode, policies.scale[state])
         axes.set_title(f"option {option[state]} is running" * (num_options > 1), fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if num_options > 1:

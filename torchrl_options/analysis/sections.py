@@ -43,11 +43,14 @@ def training(metrics: Mapping[str, Curve], has_levels: bool) -> Iterator[Section
     panels = {"return": returns}
     if "train_length" in metrics:
         panels["steps per game"] = {"training": metrics["train_length"]}
+    successes = {"success_rate": "training", "eval_success_rate": labels["eval_return"]}
+    if rates := {label: metrics[name] for name, label in successes.items() if name in metrics}:
+        panels["success rate"] = rates
     if has_levels and "return_gap" in metrics:
         panels["training minus unseen levels"] = {"gap": metrics["return_gap"]}
     if returns:
         text = "Raw scores. The training return is the mean of the last 100 whole games."
-        data = _rows(metrics, [*labels, "train_length", "return_gap"])
+        data = _rows(metrics, [*labels, *successes, "train_length", "return_gap"])
         yield Section("returns", "Learning curves", text, curves.plot_curves(panels), data=data)
 
     use = [name for name in metrics if name.startswith("option_use/")]
@@ -157,7 +160,7 @@ def behaviour(
         option = sample["option"]
         table = [
             {"option": k}
-            | {name: part[option == k].mean().item() for name, part in components.items()}
+            | {name: part[option == k].nanmean().item() for name, part in components.items()}
             for k in range(agent.num_options)
         ]
         figure = figures.plot_reward_components(components, option, agent.num_options)

@@ -1,8 +1,9 @@
 """The commands that read stored runs. Each takes its arguments and returns an exit status."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torchrl_options.cli import compose
 from torchrl_options.errors import UsageError
@@ -15,6 +16,13 @@ VIDEO_STEPS = 3000
 
 
 @dataclass
+class TaskChanges:
+    """The task's own arguments that an evaluation sets otherwise than training did."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
 class EvaluateSettings:
     """What ``evaluate`` takes after the run's folder."""
 
@@ -24,6 +32,7 @@ class EvaluateSettings:
     video: bool = False
     seed: int = 0
     device: str = "auto"
+    task: TaskChanges = field(default_factory=TaskChanges)
 
     def __post_init__(self) -> None:
         if self.episodes < 1 or self.seed < 0:
@@ -32,7 +41,9 @@ class EvaluateSettings:
 
 def evaluate(arguments: Sequence[str], trust: bool) -> int:
     run_dir, settings = Path(arguments[0]), compose.read_settings(EvaluateSettings, arguments[1:])
-    config = replace(compose.stored_config(run_dir), seed=settings.seed, device=settings.device)
+    changes = flatten(settings.task.options, "task.options.")
+    changes |= {"seed": settings.seed, "device": settings.device}
+    config = compose.stored_config(run_dir, changes)
     compose.check_trust(config, trust)
     run = TrainedRun(run_dir, config, trust)
     if settings.video:
@@ -101,6 +112,9 @@ def describe(result: dict) -> str:
     text = f"Return {result['eval_return']:.6g} over {len(result['eval_returns'])} episodes"
     if interval := result["eval_interval"]:
         text += f" (95% interval {interval[0]:.4g} to {interval[1]:.4g})"
+    text += f"; {result['eval_length']:.1f} steps per episode"
+    if "success_rate" in result:
+        text += f"; success rate {result['success_rate']:.0%}"
     if len(result["option_use"]) > 1:
         use = " ".join(f"{share:.0%}" for share in result["option_use"])
         text += f"; option use {use}; Hellinger distance {result['hellinger']:.2f}"

@@ -19,12 +19,12 @@ from omegaconf.errors import OmegaConfBaseException
 from torchrl_options.cli.idle import refuse_idle_settings
 from torchrl_options.cli.main import ALGORITHMS
 from torchrl_options.cli.settings import PATHS, read_arguments
-from torchrl_options.envs.tasks import find_task
+from torchrl_options.envs.tasks import Request, find_task
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.training import plugins, run_folder
 from torchrl_options.training.config import BOOKKEEPING, Config, flatten
 
-RESUMABLE = ("total_frames", *(name for name in BOOKKEEPING if name != "run_dir"))
+RESUMABLE = ("total_frames", "num_envs", *(name for name in BOOKKEEPING if name != "run_dir"))
 Settings = TypeVar("Settings")
 
 ConfigStore.instance().store("torchrl_options_schema", Config)
@@ -91,8 +91,9 @@ def stored_config(run_dir: Path, changes: Mapping[str, Any] | None = None) -> Co
 
 
 def named_code(config: Config) -> list[str]:
-    """What running ``config`` would import: its task's module, and every ``_target_``."""
-    return [*[config.env] * (":" in config.env), *plugins.targets(asdict(config))]
+    """What running ``config`` would import: its task's module, wrappers and each ``_target_``."""
+    wrappers = [each for each in config.task.wrappers if not isinstance(each, Mapping)]
+    return [*[config.env] * (":" in config.env), *wrappers, *plugins.targets(asdict(config))]
 
 
 def check_trust(config: Config, trust: bool, typed: Sequence[Any] = ()) -> None:
@@ -133,7 +134,7 @@ def _plan_job(settings: Mapping[str, Any], trust: bool) -> Job:
         if "algo" in changes:
             raise UsageError("options_from keeps the algorithm of that run. Leave algo out.")
         config = stored_config(Path(source), changes)
-        check_trust(config, trust, typed=list(changes.values()))
+        check_trust(config, trust, typed=[*changes.values(), *(changes.get("task.wrappers") or ())])
     else:
         config = _compose(changes)
     return Job(replace(config, run_dir=settings.get("run_dir"), options_from=source), resume=False)
@@ -143,8 +144,10 @@ def _compose(settings: Mapping[str, Any]) -> Config:
     """Layer the presets of the algorithm, the task's family and the game; then the settings."""
     algo, env = str(settings.get("algo", "oc_hd")), str(settings.get("env", Config.env))
     check_choice("algo", algo, ALGORITHMS)
-    family = find_task(env).family
-    named = re.fullmatch(r"(?:procgen/)?([a-z]\w*)(?:-v\d+)?", env.lower())
+    prefix = "task.options."
+    options = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+    family = find_task(env, Request(options, settings.get("task.wrappers") or ())).family
+    named = re.fullmatch(r"(?:procgen/|envpool/)?([a-z]\w*)(?:-v\d+)?", env.lower())
     game = named[1] if named and family in ("procgen", "mujoco") else "none"
     with explained(), initialize_config_module("torchrl_options.cli.config", version_base="1.3"):
         presets = compose("config", [f"algo={algo}", f"family={family}", f"game={game}"])

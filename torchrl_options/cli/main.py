@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -15,17 +16,19 @@ ALGORITHMS = sorted(path.stem for path in (Path(__file__).parent / "config/algo"
 
 EXAMPLES = f"""\
 {fill(", ".join(ALGORITHMS), 88, initial_indent="algorithms: ", subsequent_indent=" " * 12)}
-tasks:      any Gymnasium id, <module>:<id>, procgen/<game>, FourRooms, Corridor
+tasks:      an id of Gymnasium, MiniGrid, Gymnasium-Robotics or EnvPool, <module>:<id>,
+            envpool/<id>, procgen/<game>, FourRooms, Corridor
 settings of train:
             seed, total_frames, num_envs, rollout_length, run_dir, backend, device,
             precision, threads, logger, checkpoint_every, options_from, and nested ones
             such as agent.num_options or loss.hellinger_coeff (--cfg lists them all)
 settings of evaluate:
-            episodes, option, greedy, video, seed, device
+            episodes, option, greedy, video, seed, device, task.options.<name>
 
 examples:
   torchrl-options train algo=oc_hd env=Hopper-v5 seed=0 total_frames=2e6 run_dir=runs/hopper
   torchrl-options train algo=balanced_options env=Walker2d-v5 --report
+  torchrl-options train algo=ppo env=MiniGrid-DoorKey-5x5-v0
   torchrl-options train algo=idaac env=procgen/bigfish
   torchrl-options train --multirun algo=oc,oc_hd env=CartPole-v1 seed=0,1,2 run_dir=runs/sweep
   torchrl-options train --multirun seed=0,1,2 threads=1 hydra/launcher=joblib
@@ -53,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, epilog=EXAMPLES, formatter_class=layout)
         command.add_argument("arguments", nargs="*" if name == "train" else "+", metavar=usage)
         if name != "compare":
-            trust = "let a stored run import the code it names: a <module>:<id> task or a _target_"
+            trust = "let a stored run import the task's module, wrappers and _target_ it names"
             command.add_argument("--trust", action="store_true", help=trust)
     train = commands.choices["train"]
     train.add_argument("-m", "--multirun", action="store_true", help="run every combination")
@@ -67,9 +70,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def reported(function: Callable[..., int], *arguments: Any, **settings: Any) -> int:
-    """The exit status of ``function``; what a user can fix or has asked for gets no traceback."""
+    """The exit status of ``function``; what a user can fix or has asked for gets no traceback.
+
+    Each warning takes one line, once.
+    """
+    said = set()
+
+    def say_once(message: Warning | str, *_: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
+
     try:
-        return function(*arguments, **settings)
+        with warnings.catch_warnings():
+            warnings.showwarning = say_once  # type: ignore[assignment]
+            return function(*arguments, **settings)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -23,14 +23,16 @@ def read_arguments(arguments: Sequence[str], kind: type) -> dict[str, list[Any]]
     """By dotted name, each setting's value, or the values that it sweeps. Later ones win."""
     defaults = flatten(asdict(kind()))
     names = [*defaults, *["resume"] * ("run_dir" in defaults)]
+    open_sections = tuple(start for start in _OPEN if hasattr(kind(), start.partition(".")[0]))
     choices: dict[str, list[Any]] = {}
     for argument in arguments:
         is_file = argument.lower().endswith((".yaml", ".yml")) and not _is_override(argument)
         given = _read_file(Path(argument).expanduser()) if is_file else _read_override(argument)
         for key, values in given.items():
-            if not key.startswith(_OPEN):
+            if not key.startswith(open_sections):
                 check_choice("setting", key, names)
-                if isinstance(defaults.get(key), list) and not isinstance(values[0], list):
+                is_list = isinstance(defaults.get(key), list) or key == "task.entries"
+                if is_list and not isinstance(values[0], list | None):
                     listed = ",".join(map(str, values))
                     raise UsageError(f"{key} is a list. Write {key}=[{listed}].")
             choices[key] = [_tidy(key, value) for value in values]

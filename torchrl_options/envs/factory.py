@@ -1,5 +1,6 @@
 """Builds an environment from a task's name."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -7,10 +8,17 @@ from typing import Any
 
 import torch
 
+from torchrl_options.envs.catalog import envpool_advice
+from torchrl_options.envs.gymnasium_envs import Wrapper
+from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.envs.parallel import ParallelSimulator
-from torchrl_options.envs.tasks import Task, find_task
-from torchrl_options.envs.vector import VectorEnv, spread_seed
+from torchrl_options.envs.seeds import spread_seed, torchrl_worker
+from torchrl_options.envs.tasks import Request, Task, find_task
+from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError, check_choice, install_hint
+
+# The module that a backend needs, and the extra that installs it.
+_NEEDS = {"envpool": ("envpool", "envpool"), "ale": ("ale_py", "atari")}
 
 
 def make_env(
@@ -24,29 +32,45 @@ def make_env(
     normalize_observations: bool | None = None,
     rewards: str | None = None,
     gamma: float = 0.99,
-    frozen_statistics: bool = False,
     evaluation: bool = False,
     num_threads: int = 0,
+    entries: Sequence[str] | None = None,
+    wrappers: Sequence[Wrapper] = (),
+    observation_layout: ObservationLayout | None = None,
+    task_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> VectorEnv:
     """A TorchRL environment of batch size ``[num_envs]``, preprocessed as its family usually is.
 
     Args:
-        name: a Gymnasium id, ``procgen/<game>``, ``FourRooms`` or ``Corridor``. With
-            ``<module>:<id>``, the module that registers the id is imported first.
+        name: an id of Gymnasium or EnvPool, ``procgen/<game>``, ``FourRooms`` or ``Corridor``.
+            With ``<module>:<id>``, the module that registers the id is imported first.
+            ``envpool/<id>`` is EnvPool's own version of a task.
+        num_envs: how many copies of the task run side by side.
+        seed: decides every random number of the task; None takes a fresh one. Each worker
+            process of a TorchRL collector or ``ParallelEnv`` derives a seed of its own from it.
         backend: ``auto`` takes the fastest installed simulator of the same task. Or ``envpool``,
             ``gymnasium``, ``ale``, or ``parallel`` for the workers of TorchRL's ``ParallelEnv``.
         device: where the tensors go. Simulators run on the CPU.
         frame_stack: how many recent observations the agent sees; 4 on Atari, else 1.
-        normalize_observations: on by default for Gymnasium tasks other than Atari, unless their
-            observations are images.
+        normalize_observations: whether an agent that :func:`make_agent` builds from this env's
+            specs standardises its observations. The env itself leaves their values as they are.
+            By default it does, except on large uint8 pictures and on the built-in tasks.
         rewards: ``raw``, ``sign`` (Atari's default) or ``scaled`` by the deviation of the
-            ``gamma``-discounted return (the default of all but the built-in tasks).
-        frozen_statistics: do not update the observation statistics.
-        evaluation: raw rewards, whole Atari games, unseen levels and frozen statistics. Give it
-            the training statistics with ``load_state_dict(training_env.state_dict())``.
+            discounted return (the default of all but the built-in tasks).
+        gamma: the discount of that return.
+        evaluation: raw rewards, whole Atari games and unseen levels.
         num_threads: threads of EnvPool or ALE; 0 leaves the choice to them.
-        options: passed to the simulator, such as ``num_levels`` or ``max_episode_steps``.
+        entries: the entries of a Dict or Tuple observation to keep, by their dotted names. By
+            default all are kept but text.
+        wrappers: functions that each take a Gymnasium env and return one, applied in turn.
+        observation_layout: read observations as another env does, whose ``layout`` this is. It
+            overrides ``entries``, ``normalize_observations`` and, except on Atari, ``frame_stack``.
+        task_options: the task's own arguments, which here may have any name, such as ``seed``.
+        options: more of them, such as ``num_levels`` or ``max_episode_steps``.
+
+    Returns:
+        The env, which is open until you close it.
 
     Examples:
         >>> env = make_env("CartPole-v1", num_envs=4, frame_stack=2)
@@ -55,10 +79,9 @@ def make_env(
     """
     if num_envs < 1 or (seed is not None and seed < 0):
         raise UsageError(f"num_envs must be positive and seed not negative: {num_envs}, {seed}.")
+    options |= task_options or {}
     threads = 1 if backend == "parallel" else num_threads
-    task = find_task(
-        name, evaluation=evaluation, num_threads=threads, frame_stack=frame_stack, **options
-    )
+    task = find_task(name, Request(options, wrappers, frame_stack, evaluation, threads))
     choices: dict[str, Any] = {
         "normalize_observations": normalize_observations,
         "rewards": "raw" if evaluation else rewards,
@@ -66,26 +89,39 @@ def make_env(
     preprocessing = replace(
         task.preprocessing,
         gamma=gamma,
-        frozen=frozen_statistics or evaluation,
+        entries=entries,
+        layout=observation_layout,
         **{setting: value for setting, value in choices.items() if value is not None},
     )
     library = _choose_library(name, task, backend)
     make_simulator = task.simulators[library]
     if backend == "parallel":
-        make_simulator, library = partial(ParallelSimulator, make_simulator), f"parallel {library}"
-    seeds = spread_seed(seed, num_envs)
+        make_simulator = partial(ParallelSimulator, make_simulator, preprocessing)
+        library = f"parallel {library}"
+    seeds = spread_seed(seed, num_envs, torchrl_worker())
     try:
         return VectorEnv(make_simulator, seeds, preprocessing, library, device)
     except TypeError as error:
         if not options:
             raise
-        raise UsageError(f"{name} on {library} refused the options {options}: {error}") from error
+        reason = str(error).splitlines()[0]
+        raise UsageError(f"{name} on {library} refused the options {options}: {reason}") from error
 
 
 def _choose_library(name: str, task: Task, backend: str) -> str:
+    automatic = backend in ("auto", "parallel")
+    if backend not in task.simulators and backend in task.refusals:
+        advice = envpool_advice(name) if backend == "envpool" else ""
+        raise UsageError(
+            f"backend={backend} cannot run {name}: {task.refusals[backend]}. Leave "
+            f"backend=auto.{advice}"
+        )
+    if not task.simulators:
+        reasons = "; ".join(f"{library}: {why}" for library, why in task.refusals.items())
+        raise UsageError(f"No backend can run {name} with these options ({reasons}).")
     check_choice(f"backend for {name}:", backend, ["auto", "parallel", *task.simulators])
-    wanted = list(task.simulators) if backend in ("auto", "parallel") else [backend]
-    for library in wanted:
-        if library != "envpool" or find_spec("envpool"):
+    for library in task.simulators if automatic else [backend]:
+        if library not in _NEEDS or find_spec(_NEEDS[library][0]):
             return library
-    raise UsageError(f"{name} on this backend needs EnvPool. {install_hint('envpool')}")
+    module, extra = _NEEDS[library]
+    raise UsageError(f"{name} on the backend {library} needs {module}. {install_hint(extra)}")

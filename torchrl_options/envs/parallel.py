@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from multiprocessing.process import BaseProcess
 
@@ -13,47 +15,58 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import ParallelEnv
 
-from torchrl_options.envs.simulator import Simulator, SimulatorFactory, Step
+from torchrl_options.envs.simulator import UNREPORTED, Simulator, SimulatorFactory, Step
+from torchrl_options.envs.stream import Preprocessing
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER
+from torchrl_options.keys import GAME_OVER, SUCCESS
 
 
 class ParallelSimulator(Simulator):
     """Splits the environments evenly over at most one worker per core.
 
-    Preprocessing stays in the main process, so that all workers share one set of statistics.
+    Frames are stacked and rewards scaled in the main process, so the workers share one scale.
     """
 
-    def __init__(self, make_simulator: SimulatorFactory, seeds: Sequence[int]) -> None:
-        sample = make_simulator(seeds[:1])
-        self.observation_space, self.action_space = sample.observation_space, sample.action_space
-        if sample.action_mask is not None:
-            self.action_mask = sample.action_mask.repeat(len(seeds), 0)
-        sample.close()
-        workers = max(n for n in range(1, (os.cpu_count() or 1) + 1) if len(seeds) % n == 0)
-        shares = np.reshape(seeds, (workers, -1)).tolist()
-        makers = [partial(_make_share, make_simulator, share, os.getpid()) for share in shares]
+    def __init__(
+        self, make_simulator: SimulatorFactory, preprocessing: Preprocessing, seeds: Sequence[int]
+    ) -> None:
+        with closing(make_simulator(seeds[:1])) as sample:
+            self.observation_space = sample.observation_space
+            self.action_space = sample.action_space
+            if sample.action_mask is not None:
+                self.action_mask = sample.action_mask.repeat(len(seeds), 0)
+            if sample.success is not None:
+                self.success = sample.success.repeat(len(seeds))
+        layout = replace(preprocessing.layout_for(self.observation_space), frame_stack=1)
+        make_share = partial(_make_share, make_simulator, Preprocessing(layout=layout), os.getpid())
+        workers = count_workers(len(seeds))
+        makers = [partial(make_share, own) for own in np.reshape(seeds, (workers, -1)).tolist()]
         self.env = ParallelEnv(workers, makers)
         self.env.start()
         self.workers: list[BaseProcess] = list(self.env._workers)
 
-    def reset(self, rows: np.ndarray | None = None) -> np.ndarray:
+    def reset(self, rows: np.ndarray | None = None) -> TensorDictBase:
         chosen = torch.zeros(*self.env.batch_size, 1, dtype=torch.bool)
         chosen.view(-1)[slice(None) if rows is None else rows] = True
         request = None if rows is None else TensorDict({"_reset": chosen}, self.env.batch_size)
         fresh = self._ask(self.env.reset, request)
         if self.action_mask is not None:
             self.action_mask = np.where(chosen.view(-1, 1), fresh["action_mask"], self.action_mask)
-        return fresh["observation"].numpy()[slice(None) if rows is None else rows]
+        if self.success is not None:
+            self.success = np.where(chosen.view(-1), UNREPORTED, self.success).astype(np.int8)
+        return fresh.select("observation")[chosen.view(-1)]
 
     def step(self, action: np.ndarray) -> Step:
-        actions = TensorDict({"action": torch.from_numpy(action)}, [len(action)])
+        values = torch.from_numpy(action).to(self.env.action_spec.dtype)
+        actions = TensorDict({"action": values}, [len(action)])
         after = self._ask(self.env.step, actions.reshape(self.env.batch_size))["next"]
         if self.action_mask is not None:
             self.action_mask = after["action_mask"].numpy()
+        if self.success is not None:
+            self.success = after[SUCCESS][:, 0].numpy()
         columns = ("reward", "terminated", "truncated", GAME_OVER)
-        return Step(after["observation"].numpy(), *(after[key][:, 0].numpy() for key in columns))
+        return Step(after, *(after[key][:, 0].numpy() for key in columns))
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)
@@ -74,7 +87,14 @@ class ParallelSimulator(Simulator):
             ) from error
 
 
-def _make_share(make_simulator: SimulatorFactory, seeds: Sequence[int], owner: int) -> VectorEnv:
+def count_workers(num_envs: int) -> int:
+    """The most workers, at one per core, among which the envs divide evenly."""
+    return max(n for n in range(1, (os.cpu_count() or 1) + 1) if num_envs % n == 0)
+
+
+def _make_share(
+    make_simulator: SimulatorFactory, preprocessing: Preprocessing, owner: int, seeds: Sequence[int]
+) -> VectorEnv:
     """A worker's env. The worker outlasts a request to stop its ``owner``, but not the owner."""
     parent = multiprocessing.parent_process()
     if parent is not None and parent.pid == owner:
@@ -82,7 +102,7 @@ def _make_share(make_simulator: SimulatorFactory, seeds: Sequence[int], owner: i
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
-    return VectorEnv(make_simulator, seeds)
+    return VectorEnv(make_simulator, seeds, preprocessing)
 
 
 def _exit_after(parent: BaseProcess) -> None:

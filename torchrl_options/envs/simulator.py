@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+MASK_NAMES = ("action_mask", "action_masks", "legal_action_mask")
+# What a task calls its success, and whether an earlier step's counts for the whole episode.
+SUCCESS_NAMES = {"is_success": False, "success": True, "solved": True}
+UNREPORTED = -1
+
 
 class Step(NamedTuple):
     """One step of all environments. Where an episode ended, ``observation`` is its last."""
 
-    observation: np.ndarray
+    observation: Any
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -21,18 +26,23 @@ class Step(NamedTuple):
 class Simulator(ABC):
     """A batch of environments that never resets by itself. The spaces are one environment's.
 
-    Arrays that it returns belong to the caller: it does not write to them again.
+    Observations come in any form that :meth:`ObservationLayout.pack` takes. Arrays that it returns
+    belong to the caller: it does not write to them again.
 
     Attributes:
-        action_mask: the actions that each environment allows now, if the task restricts them.
+        action_mask: the actions that each environment allows now, ``[num_envs, choices]``; None
+            if the task never restricts them.
+        success: 1 or 0 for whether each episode has succeeded so far, and -1 where the task has
+            not said; None if it never does.
     """
 
     observation_space: Space
     action_space: Space
     action_mask: np.ndarray | None = None
+    success: np.ndarray | None = None
 
     @abstractmethod
-    def reset(self, rows: np.ndarray | None = None) -> np.ndarray:
+    def reset(self, rows: np.ndarray | None = None) -> Any:
         """Start the next episode in ``rows``, or new games in all; return their observations."""
 
     @abstractmethod
@@ -61,3 +71,13 @@ class Simulator(ABC):
 
 # Builds a simulator with one environment per seed.
 SimulatorFactory = Callable[[Sequence[int]], Simulator]
+
+
+def find_mask(*sources: Any) -> Any:
+    """The action mask in the first of these dictionaries that has one."""
+    for source in sources:
+        if isinstance(source, Mapping):
+            for name in MASK_NAMES:
+                if (mask := source.get(name)) is not None:
+                    return mask
+    return None

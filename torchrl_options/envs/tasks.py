@@ -1,19 +1,19 @@
 """Turns a task's name into its family and the simulators that can run it."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version
+from gymnasium.envs.registration import EnvSpec
 
-from torchrl_options.envs import corridor
-from torchrl_options.envs.external import make_ale, make_envpool, make_gymnasium
+from torchrl_options.envs import atari, catalog, corridor
 from torchrl_options.envs.four_rooms import FourRooms
+from torchrl_options.envs.gymnasium_envs import Wrapper, make_gymnasium
+from torchrl_options.envs.native import EnvPoolSimulator
 from torchrl_options.envs.simulator import SimulatorFactory
 from torchrl_options.envs.stream import Preprocessing
 from torchrl_options.errors import UsageError, check_choice, install_hint
@@ -22,120 +22,187 @@ PROCGEN_GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball"),
     *("fruitbot", "heist", "jumper", "leaper", "maze", "miner", "ninja", "plunder", "starpilot"),
 )
-# Where EnvPool steps as Gymnasium does. Its Ant-v5 and Humanoid-v5, for two, do not.
-SAME_IN_ENVPOOL = (
-    *("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5"),
-    *("InvertedPendulum-v5", "InvertedDoublePendulum-v5"),
-)
 EVALUATION_LIMIT = 10_000  # steps, for a task that might otherwise never end
-_PROCGEN_LEVELS = 2**31 - 1
+_LARGEST_INT = 2**31 - 1  # Procgen's number of levels, and EnvPool's "no time limit"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller asks of a task. These are arguments of :func:`make_env`."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Wrapper] = ()
+    frame_stack: int | None = None
+    evaluation: bool = False
+    num_threads: int = 0
+
+    def preprocessing(self, **settings: Any) -> Preprocessing:
+        """The family's ``settings``, with the requested frame stack."""
+        return Preprocessing(1 if self.frame_stack is None else self.frame_stack, **settings)
 
 
 @dataclass(frozen=True)
 class Task:
-    """A task's family, its simulators by backend (preferred first), and its preprocessing."""
+    """A task's family, its simulators by backend (preferred first), and its preprocessing.
+
+    Attributes:
+        refusals: by backend, why it is not among the simulators.
+    """
 
     family: str
     simulators: Mapping[str, SimulatorFactory]
     preprocessing: Preprocessing
+    refusals: Mapping[str, str] = field(default_factory=dict)
 
 
-def find_task(
-    name: str,
-    *,
-    evaluation: bool = False,
-    num_threads: int = 0,
-    frame_stack: int | None = None,
-    **options: Any,
-) -> Task:
-    """Look up ``name``. See :func:`make_env` for the arguments."""
-    plain = Preprocessing(frame_stack=1 if frame_stack is None else frame_stack)
+def find_task(name: str, request: Request | None = None) -> Task:
+    """Look up ``name``. See :func:`make_env` for what it may be."""
+    request = request or Request()
+    task = _look_up(name, request)
+    if request.wrappers and "gymnasium" not in task.simulators:
+        raise UsageError(
+            f"Wrappers need a task that Gymnasium runs, and {name} is not one. If a module "
+            f"registers it there, name the task <module>:{name}."
+        )
+    return task
+
+
+def _look_up(name: str, request: Request) -> Task:
     if name == "FourRooms":
-        return Task("four_rooms", {"builtin": partial(FourRooms, **options)}, plain)
+        rooms = partial(FourRooms, **request.options)
+        return Task("four_rooms", {"builtin": rooms}, request.preprocessing())
     if name == "Corridor":
-        levels = _levels(options, corridor.TRAINING_LEVELS, corridor.TOTAL_LEVELS, evaluation)
-        return Task("corridor", {"builtin": partial(corridor.Corridor, **levels)}, plain)
-    scaled = replace(plain, rewards="scaled")
+        levels = _levels(request, corridor.TRAINING_LEVELS, corridor.TOTAL_LEVELS)
+        gates = partial(corridor.Corridor, **levels)
+        return Task("corridor", {"builtin": gates}, request.preprocessing())
     if name.startswith("procgen/"):
-        game = name.removeprefix("procgen/")
-        return Task("procgen", _procgen(game, evaluation, num_threads, **options), scaled)
-    spec = _gymnasium_spec(name)
-    if str(spec.entry_point).startswith("ale_py"):
-        # These simulators stack frames themselves, on the channel axis.
-        options |= {"stack_num": frame_stack or 4, "num_threads": num_threads}
-        return Task("atari", _atari(spec, evaluation, **options), Preprocessing(rewards="sign"))
-
-    if evaluation and spec.max_episode_steps is None:
-        options.setdefault("max_episode_steps", EVALUATION_LIMIT)
-    simulators = {
-        "gymnasium": partial(make_gymnasium, env_id=name, **options),
-        "envpool": partial(make_envpool, env_id=name, num_threads=num_threads, **options),
-    }
-    if name in SAME_IN_ENVPOOL and not options:
-        simulators = dict(reversed(simulators.items()))
-    family = "mujoco" if "mujoco" in str(spec.entry_point) else "gymnasium"
-    return Task(family, simulators, replace(scaled, normalize_observations=None))
-
-
-def _gymnasium_spec(name: str) -> EnvSpec:
-    module, _, name = name.rpartition(":")
+        return _procgen(name.removeprefix("procgen/"), request)
+    if name.startswith("envpool/"):
+        return _envpool(name.removeprefix("envpool/"), request)
+    module, _, env_id = name.rpartition(":")
     try:
         if module:
             import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from error
-    if re.search(r"^ALE/|NoFrameskip", name) and find_spec("ale_py") is None:
-        raise UsageError(f"{name} needs ALE. {install_hint('atari')}")
-    if name not in gymnasium.registry and find_spec("ale_py"):
-        import ale_py
+    if catalog.ARMS_AND_HANDS.match(name) and catalog.envpool_registration(name):
+        return _envpool(name, request)
+    spec = catalog.find_registration(env_id)
+    successor = catalog.successor(env_id, spec)
+    if spec is None or successor is not None:
+        return _without_gymnasium(env_id, successor, request)
+    if str(spec.entry_point).startswith("ale_py"):
+        return _registered_atari(spec, request)
+    return _gymnasium(spec, request, prefer_envpool=not module)
 
-        gymnasium.register_envs(ale_py)
-    try:
-        spec = gymnasium.spec(name)
-    except gymnasium.error.Error as error:
-        version = find_highest_version(None, name)
-        reason = (
-            str(error).rstrip(".") if version is None else f"add its version, {name}-v{version}"
+
+def _without_gymnasium(env_id: str, successor: str | None, request: Request) -> Task:
+    retired = f"Gymnasium has retired {env_id}"
+    if catalog.envpool_registration(env_id) is None:
+        if successor is not None:
+            raise UsageError(f"{retired}. Use its successor, {successor}.")
+        raise catalog.unknown_task(env_id)
+    package = catalog.package_of(env_id)
+    if package is not None and find_spec(package.module) is None:
+        # Otherwise the id would mean another task once that package is installed.
+        if request.wrappers or not catalog.FASTER_IN_ENVPOOL.fullmatch(env_id):
+            raise catalog.unknown_task(env_id)
+    elif successor is not None:
+        message = f"{retired}, so EnvPool's version runs. Its successor is {successor}."
+        warnings.warn(message, stacklevel=2)
+    return _envpool(env_id, request)
+
+
+def _gymnasium(spec: EnvSpec, request: Request, prefer_envpool: bool) -> Task:
+    package, on_mujoco = catalog.package_of(spec.id), "mujoco" in str(spec.entry_point)
+    if on_mujoco and find_spec("mujoco") is None:
+        raise UsageError(f"{spec.id} needs MuJoCo. {install_hint('mujoco')}")
+    family = "mujoco" if on_mujoco else "gymnasium"
+    if package is not None and package.family != "atari":
+        family = package.family
+    simulators: dict[str, SimulatorFactory] = {
+        "gymnasium": partial(
+            make_gymnasium,
+            spec=spec,
+            options=request.options,
+            wrappers=request.wrappers,
+            fallback_limit=EVALUATION_LIMIT if request.evaluation else None,
         )
-        others = "a Gymnasium id, <module>:<id>, procgen/<game>, FourRooms or Corridor"
-        raise UsageError(f"Cannot make {name!r}: {reason}. A task is {others}.") from error
-    # Gymnasium still lists its mujoco-py tasks, with an entry point that only raises.
-    if "mujoco_py_error" in str(spec.entry_point):
-        successor = f"{spec.name}-v{find_highest_version(spec.namespace, spec.name)}"
-        raise UsageError(f"{name} is retired. Use its successor, {successor}.")
-    if "mujoco" in str(spec.entry_point) and find_spec("mujoco") is None:
-        raise UsageError(f"{name} needs MuJoCo. {install_hint('mujoco')}")
-    return spec
-
-
-def _atari(
-    spec: EnvSpec, evaluation: bool, episodic_life: bool = True, **options: Any
-) -> dict[str, SimulatorFactory]:
-    game = spec.kwargs["game"]
-    options.setdefault("repeat_action_probability", spec.kwargs["repeat_action_probability"])
-    options["episodic_life"] = episodic_life and not evaluation
-    return {
-        "envpool": partial(make_envpool, env_id=f"{game.title().replace('_', '')}-v5", **options),
-        "ale": partial(make_ale, game=game, **options),
     }
+    faster = catalog.FASTER_IN_ENVPOOL.fullmatch(spec.id)
+    theirs = str(spec.entry_point).startswith(("gymnasium", "minigrid"))
+    refusal = "it is not known to step this task as Gymnasium does"
+    if request.wrappers:
+        refusal = "it cannot apply wrappers"
+    elif theirs and catalog.is_same_in_envpool(spec.id):
+        simulators["envpool"] = _pool(spec.id, request)
+        if faster and prefer_envpool and not request.options:
+            simulators = dict(reversed(simulators.items()))
+    preprocessing = request.preprocessing(normalize_observations=None, rewards="scaled")
+    return Task(family, simulators, preprocessing, {"envpool": refusal})
 
 
-def _procgen(
-    game: str, evaluation: bool, num_threads: int, difficulty: str = "easy", **options: Any
-) -> dict[str, SimulatorFactory]:
+def _envpool(env_id: str, request: Request) -> Task:
+    if find_spec("envpool") is None:
+        raise UsageError(f"envpool/{env_id} needs EnvPool. {install_hint('envpool')}")
+    check_choice("EnvPool task", env_id, import_module("envpool").list_all_envs())
+    family, settings = catalog.envpool_registration(env_id) or ("", {})
+    if family == "atari":
+        return _atari(settings["task"], {"repeat_action_probability": 0.0}, request)
+    if "wad_path" in settings:
+        # Otherwise any number but zero presses a VizDoom button, so a Gaussian would hold them all.
+        request = replace(request, options={"use_combined_action": True, **request.options})
+    endless = settings.get("max_episode_steps", _LARGEST_INT) == _LARGEST_INT
+    limit = EVALUATION_LIMIT if endless and request.evaluation else None
+    preprocessing = request.preprocessing(normalize_observations=None, rewards="scaled")
+    return Task(family, {"envpool": _pool(env_id, request, limit)}, preprocessing)
+
+
+def _pool(env_id: str, request: Request, fallback_limit: int | None = None) -> SimulatorFactory:
+    options = {"num_threads": request.num_threads, **request.options}
+    limit = options.get("max_episode_steps", fallback_limit)  # some of its tasks ignore their own
+    return partial(EnvPoolSimulator, env_id=env_id, options=options, time_limit=limit)
+
+
+def _registered_atari(spec: EnvSpec, request: Request) -> Task:
+    settings: dict[str, Any] = spec.kwargs | {"max_episode_steps": spec.max_episode_steps}
+    wrapped = request.wrappers or spec.additional_wrappers
+    if wrapped or atari.needs_gymnasium({**settings, **request.options}):
+        return _gymnasium(spec, request, prefer_envpool=False)
+    if "NoFrameskip" in spec.id and settings.get("frameskip") == 1:
+        del settings["frameskip"]  # these ids leave the skipping to the preprocessing
+    settings.pop("render_mode", None)
+    return _atari(settings.pop("game"), settings, request)
+
+
+def _atari(game: str, registered: Mapping[str, Any], request: Request) -> Task:
+    settings = {**registered, **request.options}
+    if atari.needs_gymnasium(settings):
+        raise UsageError("RAM and sound need an id of ALE's, such as ALE/Pong-v5.")
+    # These simulators stack frames themselves, on the channel axis.
+    stack = request.preprocessing().frame_stack if request.frame_stack is not None else 4
+    simulators, refusals = atari.atari_simulators(
+        game, settings, stack, request.evaluation, request.num_threads
+    )
+    return Task("atari", simulators, Preprocessing(rewards="sign"), refusals)
+
+
+def _procgen(game: str, request: Request) -> Task:
     check_choice("Procgen game", game, PROCGEN_GAMES)
+    difficulty = request.options.get("difficulty", "easy")
     check_choice("Procgen difficulty", difficulty, ["easy", "hard"])
-    if "max_episode_steps" in options:
+    if "max_episode_steps" in request.options:
         raise UsageError("Procgen games have their own time limits; remove max_episode_steps.")
-    options = _levels(options, 200 if difficulty == "easy" else 500, _PROCGEN_LEVELS, evaluation)
-    options |= {"num_threads": num_threads, "channel_first": False}
-    env_id = f"{game.title()}{difficulty.title()}-v0"
-    return {"envpool": partial(make_envpool, env_id=env_id, **options)}
+    options = _levels(request, 200 if difficulty == "easy" else 500, _LARGEST_INT)
+    options.pop("difficulty", None)
+    levelled = replace(request, options=options | {"channel_first": False})
+    simulator = _pool(f"{game.title()}{difficulty.title()}-v0", levelled)
+    return Task("procgen", {"envpool": simulator}, request.preprocessing(rewards="scaled"))
 
 
-def _levels(options: dict[str, Any], default: int, total: int, unseen: bool) -> dict[str, Any]:
-    """``options`` with the range of training levels, or of all the levels after them."""
-    start, count = options.get("start_level", 0), options.get("num_levels", default)
-    if unseen and count:
+def _levels(request: Request, default: int, total: int) -> dict[str, Any]:
+    """The options with the range of training levels or, in evaluation, of all levels after them."""
+    start, count = request.options.get("start_level", 0), request.options.get("num_levels", default)
+    if request.evaluation and count:
         start, count = start + count, total - start - count
-    return options | {"start_level": start, "num_levels": count}
+    return {**request.options, "start_level": start, "num_levels": count}

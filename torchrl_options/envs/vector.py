@@ -1,30 +1,34 @@
 """The TorchRL environment over any vector simulator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.data import Bounded, Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase, Transform, TransformedEnv
 
+from torchrl_options.envs.actions import bounded_spec
+from torchrl_options.envs.layout import ObservationLayout, Observations
+from torchrl_options.envs.normalization import RunningMoments
+from torchrl_options.envs.seeds import spread_seed
 from torchrl_options.envs.simulator import SimulatorFactory
 from torchrl_options.envs.stream import Preprocessing, Stream
-from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, RAW_RETURN
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
 
 
 class VectorEnv(EnvBase):
     """A batch of environments, one per seed, with preprocessing. :func:`make_env` builds it.
 
-    Beside TorchRL's usual entries it writes ``is_init``, ``raw_return``, ``game_over`` and the
-    task's ``action_mask``, if it has one. Its ``state_dict`` holds the normalisers.
+    Beside TorchRL's usual entries it writes ``is_init``, ``raw_return`` and ``game_over``; and
+    ``action_mask`` and ``episode_success`` if the task may have them. Its ``state_dict`` holds the
+    statistics that scale the rewards.
 
     Attributes:
-        stream: the same steps as NumPy arrays.
+        stream: the same steps, without TorchRL's bookkeeping.
         backend: the name of the simulator's library.
     """
 
@@ -40,30 +44,46 @@ class VectorEnv(EnvBase):
         super().__init__(batch_size=(count,), device=device)
         self.backend = backend
         self._make_simulator = make_simulator
-        self.stream = Stream(make_simulator(seeds), count, preprocessing or Preprocessing())
+        with ExitStack() as on_error:
+            simulator = make_simulator(seeds)
+            on_error.callback(simulator.close)
+            self.stream = Stream(simulator, count, preprocessing or Preprocessing())
+            on_error.pop_all()
         self.is_closed = False
 
-        flag = Categorical(2, (count, 1), dtype=torch.bool)
-        dtype = torch.uint8 if self.stream.dtype == np.uint8 else torch.float32
-        observations = {
-            "observation": Unbounded((count, *self.stream.shape), dtype=dtype),
-            "is_init": flag.clone(),
-            RAW_RETURN: Unbounded((count, 1)),
-            GAME_OVER: flag.clone(),
-        }
-        if (mask := self.stream.simulator.action_mask) is not None:
-            observations["action_mask"] = Categorical(2, mask.shape, dtype=torch.bool)
-        self.observation_spec = Composite(observations, shape=(count,))
-        single_action = action_spec_of(self.stream.simulator.action_space)
+        flag = Categorical(2, (1,), dtype=torch.bool)
+        own = {"is_init": flag, RAW_RETURN: Unbounded((1,)), GAME_OVER: flag}
+        if simulator.action_mask is not None:
+            own["action_mask"] = Categorical(2, simulator.action_mask.shape[1:], dtype=torch.bool)
+        if simulator.success is not None:
+            own[SUCCESS] = Bounded(-1, 1, (1,), dtype=torch.int8)
+        self.observation_spec = self.layout.spec().update(own).expand(count)
+        single_action = bounded_spec(*self.stream.actions.tensor_bounds())
         self.action_spec = single_action.expand(count, *single_action.shape)
         self.reward_spec = Unbounded((count, 1))
-        flags = {name: flag.clone() for name in ("done", "terminated", "truncated")}
-        self.full_done_spec = Composite(flags, shape=(count,))
+        self.full_done_spec = Composite(done=flag, terminated=flag, truncated=flag).expand(count)
 
     @property
-    def has_images(self) -> bool:
-        """Whether observations have a height, a width and channels."""
-        return len(self.stream.shape) == 3
+    def layout(self) -> ObservationLayout:
+        """How the task's observations become this env's entries."""
+        return self.stream.layout
+
+    @property
+    def image_pixels(self) -> int:
+        """The pixels in one frame of all the pictures that an env shows; 0 if it shows none."""
+        images = [entry for entry in self.layout.entries if entry.hints.image]
+        return sum(prod(entry.shape[entry.hints.side_axes]) for entry in images)
+
+    @contextmanager
+    def released(self, seed: int) -> Iterator[None]:
+        """Close the simulator inside this context; then open a new one, which needs a reset."""
+        self.stream.simulator.close()
+        yield
+        self.stream.simulator = self._make_simulator(spread_seed(seed, self.batch_size[0]))
+
+    def append_transform(self, transform: Any) -> TransformedEnv:
+        # TorchRL saves the transforms of a transformed env, and never the env under them.
+        return super().append_transform(_RewardScale(self)).append_transform(transform)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         if not self.is_closed:
@@ -71,16 +91,15 @@ class VectorEnv(EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {name: moments.state_dict() for name, moments in self.stream.moments().items()}
+        return {"returns": self.stream.return_moments.state_dict()}
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        for name, moments in self.stream.moments().items():
-            moments.load_state_dict(state[name])
+        self.stream.return_moments.load_state_dict(state["returns"])
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         step = self.stream.step(tensordict["action"].numpy(force=True))
         return self._pack(
-            step.observation,
+            {key: value.clone() for key, value in step.observation.items()},  # for transforms
             reward=step.reward,
             terminated=step.terminated,
             truncated=step.truncated,
@@ -91,47 +110,41 @@ class VectorEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         mask = None if tensordict is None else tensordict.get("_reset", None)
-        if mask is None:
-            observation, is_init = self.stream.reset(), np.ones(self.batch_size, bool)
-        else:
-            # TorchRL keeps its own copy of the rows that are not reset.
-            is_init = mask.numpy(force=True).flatten()
-            observation = np.zeros((len(is_init), *self.stream.shape), self.stream.dtype)
-            if is_init.any():
-                observation[is_init] = self.stream.reset(np.flatnonzero(is_init))
+        is_init = np.ones(self.batch_size, bool) if mask is None else mask.numpy(force=True).ravel()
+        # TorchRL keeps its own copy of the rows that are not reset.
+        observations = {key: value.clone() for key, value in self.stream.blank.items()}
+        if is_init.any():
+            rows = np.flatnonzero(is_init)
+            for key, fresh in self.stream.reset(None if mask is None else rows).items():
+                observations[key][rows] = fresh
         cleared = ("done", "terminated", "truncated", GAME_OVER)
         flags = {name: np.zeros_like(is_init) for name in cleared}
-        return self._pack(observation, is_init=is_init, **flags)
+        return self._pack(observations, is_init=is_init.copy(), **flags)
 
-    def _set_seed(self, seed: int | None) -> None:
-        # EnvPool takes seeds only when it is built.
-        self.stream.simulator.close()
-        self.stream.simulator = self._make_simulator(spread_seed(seed, self.batch_size[0]))
+    def _set_seed(self, seed: Any) -> None:
+        with self.released(seed):  # EnvPool takes seeds only when it is built
+            pass
 
-    def _pack(self, observation: np.ndarray, **columns: np.ndarray) -> TensorDict:
+    def _pack(self, entries: Observations, **columns: np.ndarray) -> TensorDict:
         columns[RAW_RETURN] = self.stream.raw_return.astype(np.float32)
+        if (success := self.stream.simulator.success) is not None:
+            columns[SUCCESS] = success.copy()
         # NumPy would give the new axis a stride of zero, which crashes torch.stack(..., out=...).
-        entries = {name: torch.from_numpy(column)[:, None] for name, column in columns.items()}
-        entries["observation"] = torch.tensor(observation)  # a copy: transforms may write to it
-        if (mask := self.stream.simulator.action_mask) is not None:
+        entries |= {name: torch.from_numpy(column)[:, None] for name, column in columns.items()}
+        if (mask := self.stream.action_mask) is not None:
             entries["action_mask"] = torch.tensor(mask)
         return TensorDict(entries, self.batch_size, device=self.device)
 
 
-def spread_seed(seed: int | None, count: int) -> list[int]:
-    """Unrelated seeds for ``count`` environments, so that runs of nearby seeds share none."""
-    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+class _RewardScale(Transform):
+    """Changes nothing, but puts an env's reward statistics into the state of its transforms."""
 
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__()
+        self.moments: RunningMoments = env.stream.return_moments
 
-def action_spec_of(space: Space) -> TensorSpec:
-    """The TorchRL spec of one environment's actions."""
-    if isinstance(space, Discrete):
-        return Categorical(int(space.n))
-    if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):
-        return Bounded(torch.tensor(space.low), torch.tensor(space.high), dtype=torch.float32)
-    if isinstance(space, MultiDiscrete) and space.nvec.ndim == 1:
-        return MultiCategorical(space.nvec.tolist(), remove_singleton=False)
-    raise UsageError(
-        f"Unsupported action space {space}. It must be Discrete, a vector of MultiDiscrete or "
-        "MultiBinary, or a float Box."
-    )
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.moments.state_dict()
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        self.moments.load_state_dict(state)

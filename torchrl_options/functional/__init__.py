@@ -11,6 +11,7 @@ from torchrl_options.functional.distances import (
 from torchrl_options.functional.pairs import episode_index, order_partners, partners_adjacent
 from torchrl_options.functional.probabilities import (
     choice_probs,
+    clipped_gaussian_entropy,
     clipped_gaussian_log_prob,
     epsilon_greedy,
     floored_log_softmax,
@@ -34,6 +35,7 @@ from torchrl_options.functional.surrogates import (
 __all__ = [
     "arrival_value",
     "choice_probs",
+    "clipped_gaussian_entropy",
     "clipped_gaussian_log_prob",
     "clipped_squared_error",
     "clipped_surrogate_loss",

@@ -70,8 +70,42 @@ def clipped_gaussian_log_prob(
     if bounds is not None:
         at_low, at_high = action <= bounds[0], action >= bounds[1]
         log_tail = torch.special.log_ndtr(score.where(at_low, -score))
-        log_prob = log_tail.where(at_low | at_high, log_prob)
+        log_prob = log_tail.where(at_low | at_high, log_prob).masked_fill(at_low & at_high, 0.0)
     return log_prob.sum(-1)
+
+
+def clipped_gaussian_entropy(
+    loc: Tensor,
+    scale: Tensor,
+    bounds: tuple[Tensor, Tensor] | None = None,
+    unit: Tensor | float = 1.0,
+) -> Tensor:
+    """Entropy of a diagonal Gaussian that is clipped to ``bounds``, and so has a mass on each.
+
+    It peaks where the scale is about the bounds' radius, so a bonus on it cannot inflate the
+    scale without end, and it falls as the mean leaves the bounds.
+
+    Args:
+        loc: the means, ``[*batch, n]``.
+        scale: the deviations, ``[*batch, n]``.
+        bounds: the lowest and highest values, each ``[n]`` and possibly infinite; None for neither.
+        unit: the length that the density between the bounds is measured against, ``[n]`` or one.
+
+    Returns:
+        The mean of minus the log-probability in nats, ``[*batch]``.
+    """
+    check_same_shape(loc, scale)
+    whole = (scale / unit).log() + (0.5 + LOG_SQRT_2PI)
+    if bounds is None:
+        return whole.sum(-1)
+    # The distances from the mean to the bounds. No mass lies beyond 8 deviations.
+    reach = 8 * scale.detach()
+    gaps = torch.stack([loc - bounds[0], bounds[1] - loc]).clamp(-reach, reach) / scale
+    tails = 0.5 * torch.special.erfc(gaps * 0.5**0.5)
+    density = (-0.5 * gaps.square() - LOG_SQRT_2PI).exp()
+    on_bounds = -tails * tails.clamp(min=1e-30).log() - 0.5 * gaps * density
+    entropy = (1 - tails.sum(0)) * whole + on_bounds.sum(0)
+    return entropy.where(bounds[0] < bounds[1], 0.0).sum(-1)
 
 
 def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:

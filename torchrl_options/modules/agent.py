@@ -1,12 +1,13 @@
 """The agent: its parts, wired by their keys."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key_list
 from tensordict.nn import TensorDictModuleBase
-from torch import nn
+from torch import Tensor, nn
 
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
@@ -14,13 +15,18 @@ from torchrl_options.modules.adapter import ModuleEncoder
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.modules.base import KeyedModule, carried_keys, carried_spec
 from torchrl_options.modules.execution import CallAndReturn
+from torchrl_options.modules.normalizer import Normalizer
 from torchrl_options.modules.policies import OptionPolicy
+from torchrl_options.modules.steady import mode_dependent_layers
+from torchrl_options.ranks import Ranks
+
+OPTION_PARTS = ("normalizer", "encoder", "policy", "termination")
 
 
 class OptionAgent(KeyedModule):
     """A policy for TorchRL collectors, wired from its parts by their keys.
 
-    Calling it writes only the option, the action and any recurrent state: features stored in a
+    Calling it writes only what it decided and any recurrent state: features stored in a
     batch would carry no gradient. A flat agent has one option, no selector and no termination.
 
     Args:
@@ -30,10 +36,15 @@ class OptionAgent(KeyedModule):
         value_encoder: writes ``value_features``; leave it out if the critic reads ``features``.
         selector: writes ``option_probs``.
         termination: writes ``termination``.
-        preprocessor: replaces the observation for the other parts. :func:`load_agent` adds one.
+        normalizer: standardises the observations for the other parts.
+        preprocessor: joins and stacks a task's observations before that. :func:`load_agent` adds
+            one.
 
     Attributes:
         recurrent: whether an encoder carries a state from step to step.
+        repeatable: False if an encoder is known to give an observation varying features. A loss
+            refuses such an agent.
+        unit: the number 1, in the type and on the device in which the agent computes.
 
     Examples:
         >>> import torchrl_options as tro
@@ -49,6 +60,8 @@ class OptionAgent(KeyedModule):
         ['observation', 'previous_option', 'is_init']
     """
 
+    unit: Tensor
+
     def __init__(
         self,
         *,
@@ -58,12 +71,15 @@ class OptionAgent(KeyedModule):
         value_encoder: TensorDictModuleBase | None = None,
         selector: TensorDictModuleBase | None = None,
         termination: TensorDictModuleBase | None = None,
+        normalizer: Normalizer | None = None,
         preprocessor: TensorDictModuleBase | None = None,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(keys or policy.tensor_keys)
         self.num_options = policy.num_options
+        self.repeatable = True
         self.preprocessor = preprocessor
+        self.normalizer = normalizer
         self.encoder = self._unrollable(encoder, self.tensor_keys.features)
         self.value_encoder = self._unrollable(value_encoder, self.tensor_keys.value_features)
         self.critic = critic
@@ -71,29 +87,63 @@ class OptionAgent(KeyedModule):
         self.termination = termination
         self.execution = CallAndReturn(self.num_options, keys=self.tensor_keys)
         self.policy = policy
+        self.register_buffer("unit", next(policy.parameters()).new_ones(()), persistent=False)
 
         parts = dict(self.named_children())
-        self.writers = {key: name for name, part in parts.items() for key in part.out_keys}
+        networks = {k: part for k, part in parts.items() if k not in ("preprocessor", "normalizer")}
+        self.writers = {key: name for name, part in networks.items() for key in part.out_keys}
+        self.mode_dependent = {name: mode_dependent_layers(part) for name, part in networks.items()}
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
-        raw = [] if preprocessor is None else preprocessor.in_keys
-        self.in_keys = [key for key in reads if key not in self.writers or key in raw]
+        self.in_keys = [key for key in reads if key not in self.writers]
         self.recurrent = self._check_memory()
         carried = [("next", key) for part in parts.values() for key in carried_keys(part)]
         written = [*self.execution.out_keys, *policy.out_keys, *carried]
-        self.out_keys = list(dict.fromkeys(unravel_key_list(written)))
+        self._decided = list(dict.fromkeys(unravel_key_list(written)))
+        counts = [self.tensor_keys.statistics_count] * (normalizer is not None)
+        self.out_keys = unravel_key_list([*self._decided, self.tensor_keys.chosen_action, *counts])
         self._check_wiring([*reads, self.tensor_keys.option_values])
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        outputs = AgentPass(self, tensordict)
-        for key in self.out_keys:
+        keys, outputs = self.tensor_keys, AgentPass(self, tensordict, acting=True)
+        for key in self._decided:
             tensordict.set(key, outputs[key])
-        return tensordict
+        if self.normalizer is not None:
+            count = self.normalizer.count.expand_as(outputs[keys.option])
+            tensordict.set(keys.statistics_count, count.clone())
+        return tensordict.set(keys.chosen_action, outputs[keys.action].clone())
+
+    def update_statistics(
+        self, steps: TensorDictBase, valid: Tensor | None = None, ranks: Ranks | None = None
+    ) -> None:
+        """Add to the observation statistics those ``steps`` that were taken with the present ones.
+
+        A loss calls this, so steps count once however often it sees them.
+
+        Args:
+            steps: a batch that this agent collected, of any shape.
+            valid: which of its steps are not padding, ``[*batch]``; by default all.
+            ranks: the processes whose steps count too. Each must make the same call.
+        """
+        if self.normalizer is None or self.normalizer.frozen:
+            return
+        key = self.tensor_keys.statistics_count
+        if (taken_with := steps.get(key, None)) is None:
+            warnings.warn(
+                f"The batch has no {key!r}, so the observation statistics stay as they are. Keep "
+                "every key of loss.in_keys, or set agent.normalizer.frozen = True.",
+                stacklevel=2,
+            )
+            return
+        new = taken_with == self.normalizer.count
+        if self.preprocessor is not None:
+            steps = self.preprocessor(steps.exclude("next").copy())
+        self.normalizer.update(steps, new if valid is None else new & valid, ranks)
 
     def initial_state(self, *batch_size: int) -> TensorDictBase:
         """Every input of an episode's first step but the observation, for stepping by hand."""
         state = carried_spec(self).zero(batch_size)
         state.set(self.tensor_keys.is_init, torch.ones(*batch_size, 1, dtype=torch.bool))
-        return state.to(next(self.parameters()).device)
+        return state.to(self.unit.device)
 
     def step(self, frames: int) -> None:
         """Advance the selector's schedule, if it has one. Call it after each update."""
@@ -101,13 +151,14 @@ class OptionAgent(KeyedModule):
             self.selector.step(frames)
 
     def option_parts(self) -> nn.ModuleDict:
-        """What makes up the options: their policies, terminations and the encoder they read."""
-        names = ("encoder", "policy", "termination")
-        return nn.ModuleDict({name: part for name, part in self.named_children() if name in names})
+        """What makes up the options: their policies and terminations, and what feeds them."""
+        return nn.ModuleDict({k: part for k, part in self.named_children() if k in OPTION_PARTS})
 
     def freeze_options(self) -> Self:
         """Fix the options, so that training changes only the choice among them and the critic."""
         self.option_parts().requires_grad_(False)
+        if self.normalizer is not None:
+            self.normalizer.frozen = True
         return self
 
     def value_parameters(self) -> list[nn.Parameter]:

@@ -1,12 +1,16 @@
 """One lazy forward pass through an agent."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
+import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key
 from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.modules.distributions import ActionDistribution
+from torchrl_options.modules.steady import evaluation_mode
 
 if TYPE_CHECKING:
     from torchrl_options.modules.agent import OptionAgent
@@ -18,6 +22,11 @@ class AgentPass:
     So acting skips a critic that the selector does not need, and a value update skips the policy
     network. Whatever the input holds under a part's output key is ignored, and left as it is.
 
+    Args:
+        agent: whose parts to run.
+        tensordict: steps of any batch shape. Stored ones are normalised as when they were taken.
+        acting: the steps are new, whatever is left in ``tensordict`` from the one before.
+
     Examples:
         >>> import torchrl_options as tro
         >>> env = tro.make_env("FourRooms", num_envs=2)
@@ -26,10 +35,22 @@ class AgentPass:
         torch.Size([2, 4])
     """
 
-    def __init__(self, agent: "OptionAgent", tensordict: TensorDictBase) -> None:
+    def __init__(
+        self, agent: "OptionAgent", tensordict: TensorDictBase, *, acting: bool = False
+    ) -> None:
         self.agent = agent
         self._keys = agent.tensor_keys
-        self._scratch = tensordict.exclude("next").copy()
+        self._like = agent.unit
+        self._autocast = not agent.unit.is_meta and torch.is_autocast_enabled(
+            self._like.device.type
+        )
+        stale = [self._keys.statistics_count] * acting
+        self._scratch = tensordict.exclude("next", *stale).copy()
+        if agent.preprocessor is not None:
+            self._scratch = agent.preprocessor(self._scratch)
+        self._cast(agent.in_keys)
+        if agent.normalizer is not None:
+            self._scratch = agent.normalizer(self._scratch)
         self._finished: list[str] = []
         self._policies: ActionDistribution | None = None
 
@@ -70,7 +91,7 @@ class AgentPass:
         """The action distributions of all options."""
         if self._policies is None:
             self._compute(self._keys.features)
-            self._policies = self.agent.policy.get_dist(self._scratch)
+            self._policies = self._run("policy", self.agent.policy.get_dist)
         return self._policies
 
     def pairwise_hellinger(self) -> Tensor:
@@ -99,4 +120,28 @@ class AgentPass:
         part = getattr(self.agent, name)
         for needed in part.in_keys:
             self._compute(needed)
-        self._scratch = part(self._scratch)
+        self._scratch = self._run(name, part)
+
+    def _run(self, name: str, function: Callable[[TensorDictBase], Any]) -> Any:
+        layers = self.agent.mode_dependent[name]
+        if not (layers or self._autocast):
+            return function(self._scratch)
+        # Only encoders gain from a low precision; probabilities and values would suffer.
+        encoding = name.endswith("encoder")
+        exact = self._autocast and not encoding
+        precision = (
+            torch.autocast(self._like.device.type, enabled=False) if exact else nullcontext()
+        )
+        with evaluation_mode(layers), precision:
+            result = function(self._scratch)
+        if encoding:
+            self._scratch = result
+            self._cast(getattr(self.agent, name).out_keys)
+        return result
+
+    def _cast(self, keys: Iterable[NestedKey]) -> None:
+        dtype = self._like.dtype
+        for key in keys:
+            value = self._scratch.get(key, None)
+            if isinstance(value, Tensor) and value.dtype != dtype and value.is_floating_point():
+                self._scratch.set(key, value.to(dtype))

@@ -11,7 +11,9 @@ from torchrl.data import Composite
 from torchrl.envs import TensorDictPrimer
 from torchrl.modules import get_env_transforms_from_module
 
+from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
+from torchrl_options.tracing import is_readable
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
@@ -71,6 +73,15 @@ def carried_spec(module: nn.Module) -> Composite:
         if isinstance(primer, TensorDictPrimer):
             spec.update(primer.primers)
     return spec
+
+
+def check_allows_one(mask: Tensor | None, key: NestedKey) -> None:
+    """Raise if a ``[*batch, choices]`` mask forbids every choice of some step."""
+    if mask is not None and is_readable(mask) and not mask.any(-1).all():
+        raise UsageError(
+            f"The mask {key!r} allows nothing at a step where the agent must act. Allow at least "
+            "one choice, or end the episode there."
+        )
 
 
 def exploring() -> bool:

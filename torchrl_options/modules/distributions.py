@@ -5,14 +5,14 @@ network costs to run, and has neither the Hellinger distance nor clipping.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
 from torchrl_options import functional
-from torchrl_options.functional.probabilities import LOG_SQRT_2PI
 from torchrl_options.functional.shapes import check_same_shape
 
 
@@ -44,7 +44,7 @@ class ActionDistribution(Protocol):
         """KL(self || other)."""
 
     def as_vector(self, action: Tensor) -> Tensor:
-        """An action as a network's input: one-hot if discrete, else itself."""
+        """An action as a network's input: one-hot if discrete, else a vector about zero."""
 
 
 @dataclass
@@ -100,17 +100,24 @@ class CategoricalActions:
 
 @dataclass
 class MultiCategoricalActions:
-    """Independent discrete choices, given as a vector of indices or as joined one-hot vectors."""
+    """Independent discrete choices, given as an array of integers or as joined one-hot vectors.
+
+    Attributes:
+        shape: of the array; None for a vector.
+        starts: the value of each entry's first choice; None for zeros.
+    """
 
     parts: list[CategoricalActions]
     dtype: torch.dtype = torch.int64
+    shape: tuple[int, ...] | None = None
+    starts: Tensor | None = None
 
     def of_option(self, option: Tensor) -> "MultiCategoricalActions":
-        return MultiCategoricalActions([part.of_option(option) for part in self.parts], self.dtype)
+        return replace(self, parts=[part.of_option(option) for part in self.parts])
 
     def pairs(self) -> tuple["MultiCategoricalActions", "MultiCategoricalActions"]:
         first, second = zip(*(part.pairs() for part in self.parts), strict=True)
-        return MultiCategoricalActions(list(first)), MultiCategoricalActions(list(second))
+        return replace(self, parts=list(first)), replace(self, parts=list(second))
 
     def sample(self) -> Tensor:
         return self._join([part.sample() for part in self.parts])
@@ -136,51 +143,59 @@ class MultiCategoricalActions:
 
     def _join(self, choices: list[Tensor]) -> Tensor:
         join = torch.stack if self.parts[0].one_hot_dtype is None else torch.cat
-        return join(choices, -1).to(self.dtype)
+        joined = join(choices, -1) if self.starts is None else join(choices, -1) + self.starts
+        return _shaped(joined, self.shape).to(self.dtype)
 
     def _split(self, action: Tensor) -> Iterator[tuple[CategoricalActions, Tensor]]:
         if self.parts[0].one_hot_dtype is None:
-            return zip(self.parts, action.unbind(-1), strict=True)
+            indices = _flat(action, self.shape).long()
+            indices = indices if self.starts is None else indices - self.starts
+            return zip(self.parts, indices.unbind(-1), strict=True)
         sizes = [part.log_probs.shape[-1] for part in self.parts]
         return zip(self.parts, action.split(sizes, -1), strict=True)
 
 
 @dataclass
 class GaussianActions:
-    """Diagonal Gaussian actions, clipped to ``bounds``.
+    """Diagonal Gaussian actions in the task's units, clipped to ``bounds``.
 
-    The log-probability accounts for the clipping, and the entropy stops at that of a uniform
-    action between the bounds. Distances are the Gaussian's own.
+    The log-probability and the entropy account for the clipping. Distances are the Gaussian's own.
+
+    Attributes:
+        units: the centre and the radius of each entry's range; None for 0 and 1. The entropy and
+            :meth:`as_vector` are measured in them, so that they are the same for any bounds.
+        shape: of an action; None for a vector.
+        dtype: of an action; None for that of ``loc``.
     """
 
     loc: Tensor
     scale: Tensor
     bounds: tuple[Tensor, Tensor] | None = None
+    units: tuple[Tensor, Tensor] | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: torch.dtype | None = None
 
     def of_option(self, option: Tensor) -> "GaussianActions":
-        loc, scale = _of_option(self.loc, option), _of_option(self.scale, option)
-        return GaussianActions(loc, scale, self.bounds)
+        return replace(self, loc=_of_option(self.loc, option), scale=_of_option(self.scale, option))
 
     def pairs(self) -> tuple["GaussianActions", "GaussianActions"]:
         locs, scales = _pairs(self.loc), _pairs(self.scale)
         return GaussianActions(locs[0], scales[0]), GaussianActions(locs[1], scales[1])
 
     def sample(self) -> Tensor:
-        return self._clip(self.loc + self.scale * torch.randn_like(self.loc))
+        return self._as_action(self.loc + self.scale * torch.randn_like(self.loc))
 
     def mode(self) -> Tensor:
-        return self._clip(self.loc)
+        return self._as_action(self.loc)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        action = _flat(action, self.shape)
         check_same_shape(action, self.loc)
         return functional.clipped_gaussian_log_prob(action, self.loc, self.scale, self.bounds)
 
     def entropy(self) -> Tensor:
-        entropy = self.scale.log() + (0.5 + LOG_SQRT_2PI)
-        if self.bounds is not None:
-            # Clipping hides the harm of a huge scale, so an unlimited bonus would inflate it.
-            entropy = entropy.minimum((self.bounds[1] - self.bounds[0]).log())
-        return entropy.sum(-1)
+        radius = 1.0 if self.units is None else self.units[1]
+        return functional.clipped_gaussian_entropy(self.loc, self.scale, self.bounds, radius)
 
     def hellinger(self, other: "GaussianActions") -> Tensor:
         return functional.hellinger_gaussian(self.loc, self.scale, other.loc, other.scale)
@@ -189,10 +204,25 @@ class GaussianActions:
         return functional.kl_gaussian(self.loc, self.scale, other.loc, other.scale)
 
     def as_vector(self, action: Tensor) -> Tensor:
-        return action.to(self.loc.dtype)
+        action = _flat(action, self.shape).to(self.loc.dtype)
+        return action if self.units is None else (action - self.units[0]) / self.units[1]
 
-    def _clip(self, action: Tensor) -> Tensor:
-        return (action if self.bounds is None else action.clamp(*self.bounds)).detach()
+    def _as_action(self, values: Tensor) -> Tensor:
+        values = values if self.bounds is None else values.clamp(*self.bounds)
+        return _shaped(values.detach(), self.shape).to(self.dtype or values.dtype)
+
+
+def _shaped(vector: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+    return vector if shape is None else vector.reshape((*vector.shape[:-1], *shape))
+
+
+def _flat(action: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+    if shape is None:
+        return action
+    batch_dims = action.ndim - len(shape)
+    if action.shape[batch_dims:] != shape:
+        raise ValueError(f"Expected actions of shape {list(shape)}, got {list(action.shape)}.")
+    return action.reshape(*action.shape[:batch_dims], prod(shape))
 
 
 def _of_option(parameters: Tensor, option: Tensor) -> Tensor:

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import gcd, prod
+from math import prod
 from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad
 
 from torchrl_options.errors import UsageError
 from torchrl_options.functional import one_hot
@@ -68,7 +67,7 @@ class Encoder(TensorDictModuleBase):
 
 
 class MLPEncoder(Encoder):
-    """Fully connected tanh layers on the flattened observation.
+    """Fully connected tanh layers on the flattened observation. Uint8 is scaled to [0, 1].
 
     If its entries are indices, give the number of ``categories`` of each to make them one-hot.
 
@@ -91,58 +90,11 @@ class MLPEncoder(Encoder):
         super().__init__(nn.Sequential(*layers), shape, sizes[-1], **keys)
 
 
-class NatureEncoder(Encoder):
-    """The three convolutions of Mnih et al. 2015; ``width`` scales their channels.
-
-    Examples:
-        >>> NatureEncoder([4, 84, 84]).out_features
-        512
-    """
-
-    def __init__(self, shape: Sequence[int], width: float = 1.0, **keys: NestedKey) -> None:
-        pixels = _Pixels(shape, min_size=36)
-        channels = pairwise([pixels.channels, *_widen((32, 64, 64), width)])
-        layers: list[nn.Module] = [pixels]
-        for (inputs, outputs), kernel, stride in zip(channels, (8, 4, 3), (4, 2, 1), strict=True):
-            layers += [orthogonal(nn.Conv2d(inputs, outputs, kernel, stride)), nn.ReLU(True)]
-        super().__init__(_with_projection(layers, shape, 512), shape, 512, **keys)
-
-
-class ImpalaEncoder(Encoder):
-    """The residual network of Espeholt et al. 2018; ``width`` scales its 16, 32, 32 channels.
-
-    Examples:
-        >>> ImpalaEncoder([64, 64, 3], width=2).out_features
-        256
-    """
-
-    pooling: type[nn.Module] = nn.Identity
-
-    def __init__(self, shape: Sequence[int], width: float = 1.0, **keys: NestedKey) -> None:
-        pixels = _Pixels(shape)
-        layers: list[nn.Module] = [pixels]
-        for inputs, outputs in pairwise([pixels.channels, *_widen((16, 32, 32), width)]):
-            layers += [_Convolution(inputs, outputs), nn.MaxPool2d(3, stride=2, padding=1)]
-            layers += [_Residual(outputs), _Residual(outputs)]
-        layers += [nn.ReLU(), self.pooling(1)]
-        super().__init__(_with_projection(layers, shape, 256), shape, 256, **keys)
-
-
-class ImpoolaEncoder(ImpalaEncoder):
-    """IMPALA with each final feature map averaged instead of flattened (Trumpp et al. 2025).
-
-    Examples:
-        >>> ImpoolaEncoder([64, 64, 3]).out_features
-        256
-    """
-
-    pooling = nn.AdaptiveAvgPool2d
-
-
 class JointEncoder(TensorDictModuleBase):
     """Encodes each entry of a dictionary with its own branch, then joins them in tanh layers.
 
     Examples:
+        >>> from torchrl_options import NatureEncoder
         >>> image = NatureEncoder([3, 40, 40], in_key="camera")
         >>> JointEncoder([image, MLPEncoder([5], hidden_sizes=[], in_key="joints")]).in_keys
         ['camera', 'joints']
@@ -167,85 +119,30 @@ class JointEncoder(TensorDictModuleBase):
         return tensordict.set(self.out_keys[0], self.joint.encode(torch.cat(parts, -1)))
 
 
-class _FlatFloat(nn.Module):
-    def forward(self, observation: Tensor) -> Tensor:
-        return (observation.flatten(1) if observation.ndim > 1 else observation[:, None]).to(
-            torch.get_default_dtype()
-        )
+class ToFloat(nn.Module):
+    """Gives its input the type of the network that it is part of. Bytes are scaled to [0, 1]."""
+
+    unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.ones(()), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        floats = values.to(self.unit.dtype)
+        return floats.mul_(1 / 255) if values.dtype == torch.uint8 else floats
 
 
-class _OneHot(nn.Module):
+class _FlatFloat(ToFloat):
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values.flatten(1) if values.ndim > 1 else values[:, None])
+
+
+class _OneHot(ToFloat):
     def __init__(self, categories: Sequence[int]) -> None:
         super().__init__()
         self.categories = list(categories)
 
-    def forward(self, indices: Tensor) -> Tensor:
-        columns = indices.reshape(-1, len(self.categories)).unbind(-1)
-        vectors = list(map(one_hot, columns, self.categories))
-        return torch.cat(vectors, -1).to(torch.get_default_dtype())
-
-
-class _Pixels(nn.Module):
-    """Images in either channel order to floats in the channels-last layout; uint8 is scaled."""
-
-    def __init__(self, shape: Sequence[int], min_size: int = 1) -> None:
-        super().__init__()
-        if len(shape) != 3 or sorted(shape)[1] < min_size:
-            raise UsageError(
-                f"This encoder takes images with a channel axis and sides of at least {min_size}, "
-                f"got observations of shape {list(shape)}. Choose another encoder, such as 'mlp'."
-            )
-        self.channels = min(shape[0], shape[-1])
-        self.channels_last = shape[-1] < shape[0]
-
-    def forward(self, image: Tensor) -> Tensor:
-        if not self.channels_last:
-            image = torch.stack(image.unbind(1), -1)  # twice as fast as a permuted copy
-        floats = image.permute(0, 3, 1, 2).to(torch.get_default_dtype())
-        return floats.mul_(1 / 255) if image.dtype == torch.uint8 else floats
-
-
-class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.first = _Convolution(channels, channels)
-        self.second = _Convolution(channels, channels)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.second(self.first(maps.relu()).relu_()).add_(maps)
-
-
-class _Convolution(nn.Conv2d):
-    """A 3 x 3 convolution that keeps the size of its input."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1)
-        nn.init.xavier_uniform_(self.weight)
-        nn.init.zeros_(self.get_parameter("bias"))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        # So few channels would leave most of a GPU's matrix units idle.
-        if maps.is_cuda and self.in_channels < 32:
-            return self.folded(maps, gcd(maps.shape[-1], 8 if self.in_channels < 8 else 4))
-        return super().forward(maps)
-
-    def folded(self, maps: Tensor, fold: int) -> Tensor:
-        """The same result, with each ``fold`` pixels of a row taken as the channels of one."""
-        count, channels, height, width = maps.shape
-        wide = maps.permute(0, 2, 3, 1).reshape(count, height, width // fold, fold * channels)
-        shifted = [pad(self.weight, (fold - 1 + at, 2 * fold - 2 - at)) for at in range(fold)]
-        weight = torch.cat(shifted).unflatten(-1, (3, fold)).movedim(-1, 1).flatten(1, 2)
-        bias = self.get_parameter("bias").repeat(fold)
-        result = conv2d(wide.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
-        return result.reshape(count, height, width, self.out_channels).permute(0, 3, 1, 2)
-
-
-def _widen(channels: Sequence[int], width: float) -> list[int]:
-    return [max(1, round(count * width)) for count in channels]
-
-
-def _with_projection(layers: list[nn.Module], shape: Sequence[int], features: int) -> nn.Module:
-    network = nn.Sequential(*layers, nn.Flatten())
-    with torch.no_grad():
-        flat_size = network(torch.zeros(1, *shape)).shape[-1]
-    return network.extend([orthogonal(nn.Linear(flat_size, features)), nn.ReLU()])
+    def forward(self, values: Tensor) -> Tensor:
+        columns = values.reshape(-1, len(self.categories)).unbind(-1)
+        return super().forward(torch.cat(list(map(one_hot, columns, self.categories)), -1))

@@ -10,7 +10,7 @@ from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.functional.shapes import check_same_shape
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import KeyedModule, exploring
+from torchrl_options.modules.base import KeyedModule, check_allows_one, exploring
 
 
 class CallAndReturn(KeyedModule):
@@ -59,6 +59,7 @@ class CallAndReturn(KeyedModule):
             termination = functional.pick(tensordict[keys.termination], option)
             check_same_shape(started, termination)
             started = started | (torch.rand_like(termination) < termination)
+            check_allows_one(tensordict.get(keys.option_mask, None), keys.option_mask)
             probs = tensordict[keys.option_probs]
             drawn = functional.sample_categorical(probs) if exploring() else probs.argmax(-1)
             option = drawn.where(started, option)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import NestedKey
@@ -17,9 +17,9 @@ from torchrl_options.keys import Keys
 from torchrl_options.modules import spaces
 from torchrl_options.modules.adapter import ModuleEncoder
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.modules.base import carried_spec
 from torchrl_options.modules.critics import OptionValueCritic
 from torchrl_options.modules.encoders import Encoder
+from torchrl_options.modules.own_encoder import adopt
 from torchrl_options.modules.selectors import EpsilonGreedySelector, SoftmaxSelector
 from torchrl_options.modules.termination import Termination
 
@@ -32,6 +32,7 @@ def make_agent(
     num_options: int = 1,
     *,
     in_keys: Sequence[NestedKey] | None = None,
+    normalize_observations: bool | None = None,
     encoder: str | nn.Module | None = None,
     recurrent: str | None = None,
     shared_encoder: bool = False,
@@ -56,9 +57,12 @@ def make_agent(
         num_options: one gives a flat agent.
         in_keys: the entries to read. By default that is ``observation`` if there is one, and
             else every entry but masks and counters.
-        encoder: ``mlp``, ``nature``, ``impala`` or ``impoola``; by default images get ``nature``
-            and all else ``mlp``. Or your own: an ``nn.Module`` from a batch of observations to
-            vectors, or a TensorDictModule whose last output is that vector.
+        normalize_observations: give the agent a :class:`Normalizer`. By default it gets one if
+            the specs come from :func:`make_env` and ask for it.
+        encoder: ``mlp``, ``small``, ``nature``, ``impala`` or ``impoola``. By default images get
+            ``nature``, or ``small`` if a side is under 36, and all else gets ``mlp``. Or your
+            own: an ``nn.Module`` from a batch of observations to vectors, or a TensorDictModule
+            whose last output is that vector.
         recurrent: ``gru`` or ``lstm`` adds such a layer after the encoder.
         shared_encoder: let the critic read the policy's features. Otherwise it has its own
             encoder, which for one of yours is a copy.
@@ -69,7 +73,7 @@ def make_agent(
             module, or its class, which is called with the feature and option counts.
         min_prob: the least probability of a discrete action.
         state_dependent_scale: compute a Gaussian policy's scale from the features.
-        initial_log_scale: the logarithm of that scale at the start.
+        initial_log_scale: the logarithm of that scale at the start, where the bounds are ±1.
         autocast_dtype: run the encoders in this precision, such as ``torch.bfloat16``.
 
     Examples:
@@ -88,16 +92,22 @@ def make_agent(
     one_env = (0,) * observation_spec.ndim
     spec = (observation_spec[one_env] if one_env else observation_spec).clone().to("cpu")
     action_spec = action_spec[one_env] if one_env else action_spec
-    entries = {}
-    if not isinstance(encoder, TensorDictModuleBase):
+    if isinstance(encoder, TensorDictModuleBase):
+        entries = spaces.entries_under(spec, encoder.in_keys)
+    else:
         entries = spaces.observed_entries(spec, keys, in_keys)
+    own = adopt(encoder, spec, entries) if isinstance(encoder, nn.Module) else None
 
     def make_encoder(out_key: NestedKey, prefix: str) -> tuple[TensorDictModuleBase, int]:
-        if isinstance(encoder, nn.Module):
-            own = _adopt(deepcopy(encoder) if prefix else encoder, spec, entries)
-            module, size = ModuleEncoder(own[0], out_key, state_prefix=prefix, keys=keys), own[1]
+        if own is not None:
+            network = deepcopy(own.module) if prefix else own.module
+            module, size = (
+                ModuleEncoder(network, out_key, state_prefix=prefix, keys=keys),
+                own.width,
+            )
         else:
-            module = spaces.fitting_encoder(entries, encoder, hidden_sizes, width, out_key)
+            name = cast(str | None, encoder)
+            module = spaces.fitting_encoder(entries, name, hidden_sizes, width, out_key)
             size = module.out_features
         if recurrent is not None:
             check_choice("recurrent layer", recurrent, RECURRENCES)
@@ -106,7 +116,10 @@ def make_agent(
             module = ModuleEncoder(stack, out_key, state_prefix=prefix, keys=keys)
         return module, size
 
-    parts: dict[str, Any] = {}
+    takes_bytes = None if own is None else own.takes_bytes
+    parts: dict[str, Any] = {
+        "normalizer": spaces.fitting_normalizer(entries, normalize_observations, takes_bytes, keys)
+    }
     parts["encoder"], size = make_encoder(keys.features, "")
     gaussian = {
         "state_dependent_scale": state_dependent_scale,
@@ -129,44 +142,11 @@ def make_agent(
         if part is not None and mask in spec.keys(True):
             part.in_keys = [*part.in_keys, mask]
     agent = OptionAgent(**parts)
+    agent.repeatable = own is None or own.repeatable
     for module in agent.modules():
         if isinstance(module, Encoder) and autocast_dtype is not None:
             module.autocast_dtype = autocast_dtype
     return agent.to(action_spec.device)
-
-
-@torch.no_grad()
-def _adopt(
-    network: nn.Module, spec: Composite, entries: dict[NestedKey, TensorSpec]
-) -> tuple[TensorDictModuleBase, int]:
-    """A user's network as a TensorDictModule, and its width, which a trial run shows."""
-    if not isinstance(network, TensorDictModuleBase) and len(entries) > 1:
-        raise UsageError(
-            f"A plain nn.Module reads one entry, not {list(entries)}. Choose it with in_keys, or "
-            "wrap the network in a TensorDictModule."
-        )
-    device = next(network.parameters(), torch.empty(0)).device
-    sample = spec.zero((2,)).update(carried_spec(network).zero((2,)))
-    sample = sample.set("is_init", torch.ones(2, 1, dtype=torch.bool)).to(device)
-    modes = {module: module.training for module in network.modules()}
-    network.eval()  # so that the trial leaves no trace in running statistics
-    if isinstance(network, TensorDictModuleBase):
-        if missing := [key for key in network.in_keys if key not in sample.keys(True)]:
-            names = list(spec.keys(True, True))
-            raise UsageError(f"The encoder reads {missing}, but the observation spec has {names}.")
-        features = ModuleEncoder(network)(sample)["features"]
-    else:
-        ((key, entry),) = entries.items()
-        features = network(sample[key])
-        network = Encoder(network, entry.shape, features.shape[-1], in_key=key)
-    for module, mode in modes.items():
-        module.training = mode
-    if features.ndim != 2:
-        raise UsageError(
-            f"The encoder must give one vector per observation, not {list(features.shape[1:])}. "
-            "End it with nn.Flatten()."
-        )
-    return network, features.shape[-1]
 
 
 def _make_selector(

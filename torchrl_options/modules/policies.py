@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -9,9 +10,14 @@ from torch import Tensor, nn
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
-from torchrl_options.functional.shapes import check_same_shape
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, OptionHead, exploring
+from torchrl_options.modules.base import (
+    HEAD_GAIN,
+    KeyedModule,
+    OptionHead,
+    check_allows_one,
+    exploring,
+)
 from torchrl_options.modules.distributions import (
     ActionDistribution,
     CategoricalActions,
@@ -27,7 +33,12 @@ class OptionPolicy(KeyedModule):
     """Reads ``features`` and ``option``; writes ``action`` and ``action_log_prob``.
 
     A subclass gives :meth:`get_dist`.
+
+    Attributes:
+        sizes: the number of values of each discrete choice in an action.
     """
+
+    sizes: Sequence[int] = ()
 
     def __init__(
         self, in_features: int, num_options: int, action_size: int, keys: Keys | None
@@ -45,6 +56,9 @@ class OptionPolicy(KeyedModule):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
+        if self.sizes and (mask := _mask(self, tensordict)) is not None:
+            for part in mask.split(self.sizes, -1):
+                check_allows_one(part, keys.action_mask)
         policy = self.get_dist(tensordict).of_option(tensordict[keys.option])
         action = policy.sample() if exploring() else policy.mode()
         tensordict.set(keys.action, action)
@@ -80,6 +94,7 @@ class CategoricalOptionPolicy(OptionPolicy):
     ) -> None:
         super().__init__(in_features, num_options, num_actions, keys)
         _check_floor(min_prob, num_actions)
+        self.sizes = [num_actions]
         self.min_prob = min_prob
         self.one_hot_dtype = one_hot_dtype
         self.logits = OptionHead(in_features, (num_options, num_actions), HEAD_GAIN, shared_head)
@@ -96,6 +111,8 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
     Args:
         one_hot: write joined one-hot vectors instead of a vector of indices.
         dtype: of the actions.
+        shape: of the actions, if they are not a vector. ``sizes`` lists their entries in order.
+        starts: the value of each entry's first choice; by default zero.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -104,6 +121,8 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
         >>> policy(step)["action"].shape
         torch.Size([2, 3])
     """
+
+    starts: Tensor | None
 
     def __init__(
         self,
@@ -114,6 +133,8 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
         min_prob: float = 1e-4,
         one_hot: bool = False,
         dtype: torch.dtype = torch.int64,
+        shape: Sequence[int] | None = None,
+        starts: Sequence[int] | None = None,
         shared_head: bool = False,
         keys: Keys | None = None,
     ) -> None:
@@ -123,6 +144,9 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
         self.min_prob = min_prob
         self.one_hot = one_hot
         self.dtype = dtype
+        self.shape = None if shape is None else tuple(shape)
+        offsets = torch.tensor(starts) if starts is not None and any(starts) else None
+        self.register_buffer("starts", offsets, persistent=False)
         self.logits = OptionHead(in_features, (num_options, sum(sizes)), HEAD_GAIN, shared_head)
 
     def get_dist(self, tensordict: TensorDictBase) -> MultiCategoricalActions:
@@ -135,14 +159,21 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
             masks,
         )
         parts = [CategoricalActions(own, self.dtype if self.one_hot else None) for own in log_probs]
-        return MultiCategoricalActions(parts, self.dtype)
+        return MultiCategoricalActions(parts, self.dtype, self.shape, self.starts)
 
 
 class GaussianOptionPolicy(OptionPolicy):
     """One diagonal Gaussian policy per option.
 
+    Its heads work in units in which each pair of bounds is -1 and 1. So it starts in the middle
+    of the bounds, and learns alike whatever they are.
+
     Args:
-        bounds: the lowest and highest action, each ``[action_size]``. Samples are clipped.
+        bounds: the lowest and highest action, each ``[action_size]``. Samples are clipped. Where
+            one is infinite, the unit is 1, and the policy starts at least that far from the other.
+        shape: of the actions, if they are not a vector; it has ``action_size`` entries.
+        dtype: of the actions; by default the policy's own.
+        initial_log_scale: the logarithm of the scale at the start, in the heads' units.
         state_dependent_scale: compute the scale from the features. Otherwise each option
             learns one scale per dimension, the same in every state.
         shared_head: make each option's mean an offset from a common one.
@@ -156,6 +187,7 @@ class GaussianOptionPolicy(OptionPolicy):
     """
 
     bounds: Tensor | None
+    units: Tensor | None
 
     def __init__(
         self,
@@ -164,6 +196,8 @@ class GaussianOptionPolicy(OptionPolicy):
         action_size: int,
         *,
         bounds: tuple[Tensor, Tensor] | None = None,
+        shape: Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
         state_dependent_scale: bool = False,
         initial_log_scale: float = -0.5,
         shared_head: bool = False,
@@ -174,8 +208,14 @@ class GaussianOptionPolicy(OptionPolicy):
         self.loc = OptionHead(*head)
         self.log_scale = nn.Parameter(torch.full((num_options, action_size), initial_log_scale))
         self.log_scale_shift = OptionHead(*head) if state_dependent_scale else None
-        limits = None if bounds is None else torch.stack(bounds).to(self.log_scale)
+        self.shape, self.dtype = None if shape is None else tuple(shape), dtype
+        limits = units = None
+        if bounds is not None:
+            given = torch.stack(bounds).reshape(2, action_size).cpu()
+            limits = given.to(torch.promote_types(given.dtype, self.log_scale.dtype))
+            units = _units(limits, given.dtype)
         self.register_buffer("bounds", limits)
+        self.register_buffer("units", units)
 
     def get_dist(self, tensordict: TensorDictBase) -> GaussianActions:
         features = tensordict[self.tensor_keys.features]
@@ -183,8 +223,24 @@ class GaussianOptionPolicy(OptionPolicy):
         log_scale: Tensor = self.log_scale
         if self.log_scale_shift is not None:
             log_scale = (log_scale + self.log_scale_shift(features)).clamp(*LOG_SCALE_RANGE)
-        bounds = None if self.bounds is None else (self.bounds[0], self.bounds[1])
-        return GaussianActions(loc, log_scale.exp().expand_as(loc), bounds)
+        form: dict[str, Any] = {"shape": self.shape, "dtype": self.dtype}
+        if self.bounds is None or self.units is None:
+            return GaussianActions(loc, log_scale.exp().expand_as(loc), **form)
+        (low, high), (centre, radius) = self.bounds, self.units
+        free = low < high  # otherwise options could differ where no action does
+        loc = torch.addcmul(centre, radius * free, loc)
+        scale = (radius * (free * log_scale).exp()).expand_as(loc)
+        return GaussianActions(loc, scale, (low, high), (centre, radius), **form)
+
+
+def _units(bounds: Tensor, dtype: torch.dtype) -> Tensor:
+    """The centre and the radius of each pair of ``[2, n]`` bounds."""
+    # Tasks write "no bound" as infinity, or as the largest number of their type.
+    largest = min(torch.finfo(dtype).max, 1e30) if dtype.is_floating_point else 1e30
+    low, high = bounds
+    both = (bounds.abs() < largest).all(0)
+    centre = (low / 2 + high / 2).where(both, torch.zeros_like(low).clamp(low + 1, high - 1))
+    return torch.stack([centre, (high / 2 - low / 2).where(both & (low < high), 1.0)])
 
 
 def _check_floor(min_prob: float, choices: int) -> None:
@@ -192,13 +248,26 @@ def _check_floor(min_prob: float, choices: int) -> None:
         raise UsageError(f"min_prob must be in [0, 1/{choices}), got {min_prob}.")
 
 
+def _mask(policy: OptionPolicy, tensordict: TensorDictBase) -> Tensor | None:
+    """As ``[*batch, choices]``."""
+    keys = policy.tensor_keys
+    mask = tensordict.get(keys.action_mask, None)
+    if mask is None:
+        return None
+    batch = tensordict[keys.features].shape[:-1]
+    if mask.shape[: len(batch)] != batch or mask.shape[len(batch) :].numel() != policy.action_size:
+        raise UsageError(
+            f"{keys.action_mask!r} must have shape {[*batch, policy.action_size]}, with one value "
+            f"for each discrete choice; got {list(mask.shape)}."
+        )
+    return mask.flatten(len(batch))
+
+
 def _logits_and_mask(
     policy: OptionPolicy, tensordict: TensorDictBase
 ) -> tuple[Tensor, Tensor | None]:
     """Both as ``[*batch, K, choices]``."""
     logits = policy.logits(tensordict[policy.tensor_keys.features])
-    mask = tensordict.get(policy.tensor_keys.action_mask, None)
-    if mask is not None:
+    if (mask := _mask(policy, tensordict)) is not None:
         mask = mask.unsqueeze(-2).expand(*mask.shape[:-1], policy.num_options, -1)
-        check_same_shape(logits, mask)
     return logits, mask

@@ -1,63 +1,49 @@
-"""A training env's preprocessing, frozen into a module."""
+"""What a training env did to its task's observations, as a module."""
 
-import torch
-from tensordict import TensorDictBase
-from torch import Tensor
-from torchrl.data import TensorSpec
+from tensordict import TensorDictBase, unravel_key
+from tensordict.utils import expand_as_right
+from torchrl.data import Composite
 from torchrl.envs import TensorDictPrimer
 
-from torchrl_options.errors import UsageError
+from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.modules.base import KeyedModule
-
-_HISTORY = "frame_history"
 
 
 class Preprocessor(KeyedModule):
-    """Replaces raw observations with stacked and normalised ones, which fit the spec ``result``.
+    """Replaces a task's observation with the entries of ``layout``, and stacks their frames.
 
-    Args:
-        normalizer: the mean, the scale, and the limit to which the result is clipped.
+    It also takes those entries themselves, as :func:`make_env` gives them without a frame stack.
     """
 
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(
-        self,
-        result: TensorSpec,
-        frame_stack: int,
-        normalizer: tuple[Tensor, Tensor, float] | None,
-    ) -> None:
+    def __init__(self, layout: ObservationLayout) -> None:
         super().__init__(None)
-        self.result, self.frame_stack = result, frame_stack
-        self.frame_shape = (*result.shape[:-1], result.shape[-1] // frame_stack)
-        mean, scale, self.limit = normalizer or (None, None, 0.0)
-        self.register_buffer("mean", mean)
-        self.register_buffer("scale", scale)
-        self.in_keys = [self.tensor_keys.observation]
-        self.out_keys = [self.tensor_keys.observation]
-        if frame_stack > 1:
-            self.in_keys += [_HISTORY, self.tensor_keys.is_init]
-            self.out_keys += [("next", _HISTORY)]
+        self.layout = layout
+        stacked = layout.entries if layout.frame_stack > 1 else ()
+        self.histories = {each.key: unravel_key(("frame_history", *each.name)) for each in stacked}
+        self.in_keys = [entry.key for entry in layout.entries]
+        self.out_keys = [*self.in_keys, *(("next", key) for key in self.histories.values())]
+        if stacked:
+            self.in_keys += [*self.histories.values(), self.tensor_keys.is_init]
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """The transform that makes an environment carry the earlier frames."""
-        history = {_HISTORY: self.result.clone()} if self.frame_stack > 1 else {}
-        return TensorDictPrimer(history, expand_specs=True)
+        spec = self.layout.spec()
+        histories = Composite({history: spec[key] for key, history in self.histories.items()})
+        return TensorDictPrimer(histories, expand_specs=True)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        frames = tensordict[self.tensor_keys.observation].to(self.result.dtype)
-        if frames.shape[-len(self.frame_shape) :] != self.frame_shape:
-            raise UsageError(
-                f"A loaded agent takes raw observations of shape {list(self.frame_shape)}, got "
-                f"{list(frames.shape)}. It stacks and normalises them itself."
-            )
-        if self.mean is not None:
-            frames = ((frames - self.mean) / self.scale).clamp(-self.limit, self.limit)
-        if self.frame_stack > 1:
-            first = tensordict[self.tensor_keys.is_init]
-            first = first.view(*first.shape[:-1], *[1] * len(self.frame_shape))
-            shifted = torch.cat([tensordict[_HISTORY][..., frames.shape[-1] :], frames], -1)
-            frames = frames.tile(self.frame_stack).where(first, shifted)
-            tensordict.set(("next", _HISTORY), frames)
-        return tensordict.set(self.out_keys[0], frames)
+        first = tensordict.get(self.tensor_keys.is_init, None)
+        frames = self.layout.read(
+            tensordict, tensordict.shape if first is None else first.shape[:-1]
+        )
+        tensordict = tensordict.exclude("observation")
+        for entry in self.layout.entries:
+            frame = frames[entry.key]
+            if self.histories:
+                history = self.histories[entry.key]
+                later = entry.push(tensordict[history], frame)
+                start = entry.repeat(frame, self.layout.frame_stack)
+                frame = start.where(expand_as_right(first, start), later)
+                tensordict.set(("next", history), frame)
+            tensordict.set(entry.key, frame)
+        return tensordict

@@ -1,4 +1,4 @@
-"""Chooses the encoder and the policy that fit an environment's specs."""
+"""Chooses the normaliser, the encoder and the policy that fit an environment's specs."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,22 +13,27 @@ from torchrl.data import (
     Composite,
     MultiCategorical,
     MultiOneHot,
+    NonTensor,
     OneHot,
     TensorSpec,
     Unbounded,
 )
 
+from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, hints_of
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, Keys
-from torchrl_options.modules import encoders, policies
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS, Keys
+from torchrl_options.modules import encoders, image_encoders, policies
+from torchrl_options.modules.normalizer import Normalizer
 
 IMAGE_ENCODERS = {
-    "nature": encoders.NatureEncoder,
-    "impala": encoders.ImpalaEncoder,
-    "impoola": encoders.ImpoolaEncoder,
+    "nature": image_encoders.NatureEncoder,
+    "impala": image_encoders.ImpalaEncoder,
+    "impoola": image_encoders.ImpoolaEncoder,
+    "small": image_encoders.SmallImageEncoder,
 }
+MOST_CHOICES = 2**16  # of one entry of an integer action
 # What TorchRL's transforms and this library's envs add to an observation spec.
-_BOOKKEEPING = ("step_count", "episode_reward", "traj_count", RAW_RETURN, GAME_OVER)
+_BOOKKEEPING = ("step_count", "episode_reward", "traj_count", RAW_RETURN, GAME_OVER, SUCCESS)
 _STATE_ENDINGS = ("recurrent_state", "recurrent_state_h", "recurrent_state_c")
 
 
@@ -41,6 +46,7 @@ def observed_entries(
         own = (keys.is_init, keys.previous_option, keys.forced_option)
         skipped = (*_BOOKKEEPING, *own, keys.action_mask, keys.option_mask)
         in_keys = [k for k in leaves if k not in skipped and not _name(k).endswith(_STATE_ENDINGS)]
+        in_keys = _without_text(in_keys, leaves)
         if keys.observation != Keys.observation:
             in_keys = [keys.observation]
         elif named := [key for key in in_keys if _is_under(key, keys.observation)]:
@@ -54,7 +60,37 @@ def observed_entries(
             f"The observation spec has no entry {(missing or [keys.observation])[0]!r}; it has "
             f"{list(leaves)}. Name what the agent should read with in_keys."
         )
-    return {k: leaves[k] for key in in_keys for k in leaves if _is_under(k, key)}
+    return entries_under(spec, in_keys)
+
+
+def entries_under(spec: Composite, parents: Sequence[NestedKey]) -> dict[NestedKey, TensorSpec]:
+    """The tensors of ``spec`` that are ``parents``, or lie under one of them."""
+    leaves = dict(spec.items(True, True))
+    return {key: leaves[key] for parent in parents for key in leaves if _is_under(key, parent)}
+
+
+def fitting_normalizer(
+    entries: dict[NestedKey, TensorSpec],
+    normalize: bool | None,
+    takes_bytes: bool | None,
+    keys: Keys,
+) -> Normalizer | None:
+    """A normaliser for the measurements among ``entries``; by default, for those that ask for one.
+
+    Args:
+        takes_bytes: whether a user's encoder accepts uint8; None for a built-in one. If it does,
+            it gets them as they are by default. If not, they are at least scaled to [0, 1].
+    """
+    measured = {k: spec for k, spec in entries.items() if isinstance(spec, Bounded | Unbounded)}
+    in_bytes = [key for key, spec in measured.items() if spec.dtype == torch.uint8]
+    if normalize is None:
+        asking = [key for key, spec in measured.items() if hints_of(spec).normalize]
+        running = [key for key in asking if not (takes_bytes and key in in_bytes)]
+    else:
+        running = list(measured) * normalize
+    fixed = [key for key in in_bytes if takes_bytes is False and key not in running]
+    specs = {key: measured[key] for key in (*running, *fixed)}
+    return Normalizer(specs, fixed, keys=keys) if specs else None
 
 
 def fitting_encoder(
@@ -64,7 +100,7 @@ def fitting_encoder(
     width: float,
     out_key: NestedKey,
 ) -> encoders.Encoder | encoders.JointEncoder:
-    """The encoder ``name``; by default ``nature`` for images, and ``mlp`` for all else."""
+    """The encoder ``name``; by default ``nature`` or ``small`` for images, and else ``mlp``."""
     if name is not None:
         check_choice("encoder", name, ["mlp", *IMAGE_ENCODERS])
 
@@ -75,10 +111,11 @@ def fitting_encoder(
                 "in_keys or, for a Tuple of unlike spaces, flatten it with Gymnasium's "
                 "FlattenObservation, as make_env does."
             )
-        wants_image = name in IMAGE_ENCODERS and len(entries) == 1
-        if wants_image or (name != "mlp" and _is_image(spec)):
-            kind = IMAGE_ENCODERS[name or "nature"]
-            return kind(spec.shape, width, in_key=key, out_key=out_key)
+        hints, wants_image = hints_of(spec), name in IMAGE_ENCODERS and len(entries) == 1
+        if wants_image or (name != "mlp" and hints.image):
+            large = min(spec.shape[hints.side_axes], default=0) >= LARGE_IMAGE_SIDE
+            kind = IMAGE_ENCODERS[name or ("nature" if large else "small")]
+            return kind(spec.shape, width, hints.channels_last, in_key=key, out_key=out_key)
         categories = None if isinstance(spec, Binary) else _categories(spec)
         return encoders.MLPEncoder(spec.shape, sizes, categories, in_key=key, out_key=out_key)
 
@@ -93,27 +130,34 @@ def fitting_policy(
 ) -> policies.OptionPolicy:
     """The policy for one environment's action ``spec``."""
     kind = type(spec)
-    if (kind, spec.ndim) in [(Categorical, 0), (OneHot, 1)]:
+    one_index = kind is Categorical and spec.ndim == 0 and spec.dtype == torch.int64
+    if one_index or (kind is OneHot and spec.ndim == 1):
         one_hot_dtype = spec.dtype if kind is OneHot else None
         return policies.CategoricalOptionPolicy(
             num_actions=int(spec.n), min_prob=min_prob, one_hot_dtype=one_hot_dtype, **common
         )
-    if kind in (Categorical, Binary, MultiCategorical, MultiOneHot) and spec.ndim == 1:
+    if (kind, spec.ndim) == (MultiOneHot, 1):
         return policies.MultiCategoricalOptionPolicy(
-            sizes=_categories(spec) or list(spec.nvec),
-            min_prob=min_prob,
-            one_hot=kind is MultiOneHot,
-            dtype=spec.dtype,
-            **common,
+            sizes=list(spec.nvec), min_prob=min_prob, one_hot=True, dtype=spec.dtype, **common
         )
-    if isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point and spec.ndim == 1:
+    common |= {"shape": None if spec.ndim == 1 else spec.shape, "dtype": spec.dtype}
+    if sizes := _categories(spec):
+        return policies.MultiCategoricalOptionPolicy(sizes=sizes, min_prob=min_prob, **common)
+    if isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point:
         bounds = (spec.low, spec.high) if isinstance(spec, Bounded) else None
         return policies.GaussianOptionPolicy(
-            action_size=spec.shape[0], bounds=bounds, **gaussian, **common
+            action_size=spec.shape.numel(), bounds=bounds, **gaussian, **common
         )
+    if isinstance(spec, Bounded):
+        starts, ends = spec.low.flatten().tolist(), spec.high.flatten().tolist()
+        sizes = [end - start + 1 for start, end in zip(starts, ends, strict=True)]
+        if max(sizes) <= MOST_CHOICES:
+            return policies.MultiCategoricalOptionPolicy(
+                sizes=sizes, starts=starts, min_prob=min_prob, **common
+            )
     raise UsageError(
-        f"Unsupported action spec: {kind.__name__} of shape {list(spec.shape)} per env. Actions "
-        "must be one index, or one vector that is one-hot, of indices, binary or continuous."
+        f"Unsupported action spec: {kind.__name__} of shape {list(spec.shape)} per env. An action "
+        "must be one tensor of real numbers, of integers within bounds, or of one-hot vectors."
     )
 
 
@@ -127,8 +171,13 @@ def _categories(spec: TensorSpec) -> list[int] | None:
     return counts.expand(spec.shape).flatten().tolist()
 
 
-def _is_image(spec: TensorSpec) -> bool:
-    return spec.ndim == 3 and isinstance(spec, Bounded | Unbounded)
+def _without_text(keys: list[NestedKey], leaves: dict[NestedKey, TensorSpec]) -> list[NestedKey]:
+    """If text is all there is, it stays, and is refused by name later."""
+    text = [key for key in keys if isinstance(leaves[key], NonTensor)]
+    if not text or text == keys:
+        return keys
+    warnings.warn(f"The agent reads only tensors, so it leaves out {text}.", stacklevel=4)
+    return [key for key in keys if key not in text]
 
 
 def _path(key: NestedKey) -> tuple:

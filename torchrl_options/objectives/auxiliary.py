@@ -24,7 +24,8 @@ class AdvantagePrediction(Term):
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         option = functional.one_hot(batch.option, outputs.agent.num_options)
-        inputs = torch.cat([outputs.features, option, outputs.policies.as_vector(batch.action)], -1)
+        action = outputs.policies.as_vector(batch.action).to(outputs.features.dtype)
+        inputs = torch.cat([outputs.features, option, action], -1)
         error = functional.squared_error(self.head(inputs).squeeze(-1), batch.advantage)
         return {"loss_advantage": self.coeff * error}
 

@@ -1,6 +1,7 @@
 """A loss as one forward pass of the agent followed by a list of terms."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from torchrl_options.keys import BatchKeys
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.own_play import check_own_play
 from torchrl_options.objectives.targets import OptionTargets
 from torchrl_options.objectives.terms import Term
 from torchrl_options.ranks import Ranks
@@ -52,6 +54,12 @@ class AgentLoss(LossModule):
     ) -> None:
         super().__init__()
         check_choice("reduction", reduction, ["mean", "sum", "none"])
+        if not agent.repeatable:
+            raise UsageError(
+                "Even in evaluation mode, the encoder's features vary at random or with the rest "
+                "of the batch, so the loss would not see the policy that acted. Remove its noise, "
+                "or its normalisation over the batch; LayerNorm is safe."
+            )
         for term in terms:
             term.check_agent(agent)
         self.agent = agent
@@ -59,6 +67,7 @@ class AgentLoss(LossModule):
         self.targets = targets
         self.reduction = reduction
         self.ranks = Ranks()
+        self._watching = True
         self.set_keys(**{f.name: getattr(agent.tensor_keys, f.name) for f in fields(BatchKeys)})
 
     @property
@@ -66,7 +75,8 @@ class AgentLoss(LossModule):
         """What a batch must hold before its targets are added."""
         batch = self._view(TensorDict())
         names = ("option", "option_started", "action", "action_log_prob", "reward", "done")
-        own = [batch.key(name) for name in (*names, "terminated")]
+        counts = ["statistics_count"] * (self.agent.normalizer is not None)
+        own = [batch.key(name) for name in (*names, "terminated", *counts)]
         after = [("next", key) for key in self._state_keys()]
         return unravel_key_list([*self.agent.in_keys, *own, *after])
 
@@ -111,6 +121,9 @@ class AgentLoss(LossModule):
         Call it on every new rollout: a batch that has targets is taken at its word.
         ``chunk_size`` limits how many observations are encoded at once.
         """
+        batch = self._view(rollout)
+        cut = self._cuts(batch)
+        self._watch(batch)
         steps = rollout.exclude("next").reshape(-1)
         parts = [
             self._remember(AgentPass(self.agent, chunk), self._view(chunk))
@@ -118,8 +131,7 @@ class AgentLoss(LossModule):
         ]
         joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         remembered = {name: value.view(rollout.shape) for name, value in joined.items()}
-        batch = self._view(rollout)
-        self._write_targets(batch, self._cuts(batch), remembered)
+        self._write_targets(batch, cut, remembered)
         return rollout
 
     def chunks(self, steps: TensorDictBase, rows: Tensor, size: int) -> Iterator[TensorDictBase]:
@@ -134,6 +146,19 @@ class AgentLoss(LossModule):
                 order = term.arrange(self._view(labels[rows]))
                 rows = rows if order is None else rows[order]
         return (steps[part] for part in rows.split(size))
+
+    @contextmanager
+    def learning_from(self, rollout: TensorDictBase) -> Iterator[None]:
+        """Check ``rollout`` and count its observations now, and not again inside this context.
+
+        Calls on its minibatches then have no side effects, so they can be traced.
+        """
+        self._watch(self._view(rollout))
+        self._watching = False
+        try:
+            yield
+        finally:
+            self._watching = True
 
     @property
     def uses_rollout_statistics(self) -> bool:
@@ -170,6 +195,11 @@ class AgentLoss(LossModule):
             batch.number_steps(cut)
         return cut
 
+    def _watch(self, batch: Batch) -> None:
+        if self._watching:
+            check_own_play(batch, self.agent.tensor_keys)
+            self.agent.update_statistics(batch.tensordict, batch.valid, self.ranks)
+
     def _pass(self, batch: Batch) -> AgentPass:
         inputs = batch.tensordict
         if self.agent.recurrent:
@@ -188,10 +218,13 @@ class AgentLoss(LossModule):
         if all(tensordict.get(key, None) is None for key in (keys.advantage, keys.value_target)):
             # Collectors reuse their batches, so targets left in this one would soon be stale.
             batch = self._view(tensordict.copy())
-            cut, outputs = self._cuts(batch), self._pass(batch)
+            cut = self._cuts(batch)
+            self._watch(batch)
+            outputs = self._pass(batch)
             self._write_targets(batch, cut, self._remember(outputs, batch))
         else:
             batch = self._view(tensordict)
+            self._watch(batch)
             outputs = self._pass(batch)
         results: dict[str, Tensor] = {}
         for term in terms:

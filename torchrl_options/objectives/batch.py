@@ -11,6 +11,7 @@ from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import BatchKeys
 from torchrl_options.ranks import Ranks
+from torchrl_options.tracing import is_readable
 
 _AFTER_STEP = ("reward", "done", "terminated")
 _COLUMNS = (*_AFTER_STEP, "is_init", "option_started", "advantage", "value_target", "old_value")
@@ -104,19 +105,50 @@ class Batch:
         """
         steps = self.tensordict
         if steps.ndim == 0 or "time" in steps.names[:-1]:
-            raise UsageError(
-                f"Targets need a batch of shape [*batch, time], with time last; this one has shape "
-                f"{list(steps.shape)} and names {steps.names}."
-            )
-        follows = ~self.done[..., :-1] & ~self.is_init[..., 1:]
-        follows = follows & (self.option[..., :-1] == self.previous_option[..., 1:])
-        pairs = [(steps["next", key], steps[key]) for key in carried]
+            raise self._time_not_last(f"has shape {list(steps.shape)} and names {steps.names}")
+        pairs = [(self.option, self.previous_option)]
+        pairs += [(steps["next", key], steps[key]) for key in carried if key in steps.keys(True)]
         if (ids := steps.get(("collector", "traj_ids"), None)) is not None:
             pairs.append((ids, ids))
+        follows = self._follows(pairs, steps.ndim - 1)
+        if is_readable(follows) and steps.names[-1] != "time":
+            self._check_time_is_last(pairs, follows)
+        return pad(~follows, (0, 1), value=True)
+
+    def _follows(self, pairs: Sequence[tuple[Tensor, Tensor]], dim: int) -> Tensor:
+        """For each step but the last along ``dim``, whether the next one there continues it."""
+        follows = ~_earlier(self.done, dim) & ~_later(self.is_init, dim)
         for after, before in pairs:
-            after, before = (value.reshape(*steps.shape, -1) for value in (after, before))
-            differs = after[..., :-1, :] != before[..., 1:, :]
+            after, before = (value.reshape(*self.tensordict.shape, -1) for value in (after, before))
+            differs = _earlier(after, dim) != _later(before, dim)
             follows = follows & (differs.byte().amax(-1) == 0)  # ten times faster than any()
         if (valid := self.valid) is not None:
-            follows = follows & valid[..., :-1] & valid[..., 1:]
-        return pad(~follows, (0, 1), value=True)
+            follows = follows & _earlier(valid, dim) & _later(valid, dim)
+        return follows
+
+    def _check_time_is_last(self, pairs: Sequence[tuple[Tensor, Tensor]], follows: Tensor) -> None:
+        """Raise if the steps make up episodes along another dimension, and not along the last."""
+
+        def unbroken(follows: Tensor, dim: int) -> bool:
+            restarts = _earlier(self.done, dim) & _later(self.is_init, dim)
+            return follows.numel() > 0 and (follows | restarts).float().mean().item() > 0.9
+
+        last = self.tensordict.ndim - 1
+        for dim in () if last == 0 or unbroken(follows, last) else range(last):
+            across = self._follows(pairs, dim)
+            if across.any() and unbroken(across, dim):
+                raise self._time_not_last(f"has its steps in order along dimension {dim}")
+
+    def _time_not_last(self, found: str) -> UsageError:
+        return UsageError(
+            f"Targets need a batch of shape [*batch, time], with time last; this one {found}. "
+            "Transpose it, or stack its steps with torch.stack(steps, -1)."
+        )
+
+
+def _earlier(values: Tensor, dim: int) -> Tensor:
+    return values.narrow(dim, 0, values.shape[dim] - 1)
+
+
+def _later(values: Tensor, dim: int) -> Tensor:
+    return values.narrow(dim, 1, values.shape[dim] - 1)

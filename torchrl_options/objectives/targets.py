@@ -71,6 +71,8 @@ class OptionTargets:
         after: TensorDictBase = batch.tensordict["next"].select(*inputs, strict=False)
         if keys.is_init not in after.keys(True):
             after.set(keys.is_init, torch.zeros_like(needed).unsqueeze(-1))
+        if (count := batch.tensordict.get(keys.statistics_count, None)) is not None:
+            after.set(keys.statistics_count, count)
         cost = self.deliberation_cost
         if self.fixed_shapes or torch.compiler.is_compiling():
             return AgentPass(agent, after).arrival_value(batch.option, cost).where(needed, known)

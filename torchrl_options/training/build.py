@@ -1,5 +1,6 @@
 """Builds a run's parts from its config."""
 
+import random
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import torch
 
 from torchrl_options.envs.factory import make_env
+from torchrl_options.envs.layout import ObservationLayout
+from torchrl_options.envs.tasks import Request, Task, find_task
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
@@ -29,6 +32,7 @@ from torchrl_options.training.phases import Learner, Phase
 CPU_CHUNK_PIXELS = 64 * 64 * 64
 SMALLEST_CPU_CHUNK = 80  # one 16 x 5 rollout, which then needs a single pass
 GPU_CHUNK = 2048
+GRID_PIXELS = 10 * 10  # up to here, a picture costs about as little as a vector
 STEPS_THAT_REPAY_COMPILING = 30_000
 
 
@@ -50,38 +54,62 @@ def derived_seed(*sources: int) -> int:
 
 
 def build_env(
-    config: Config, frames: int = 0, *, evaluation: bool = False, ranks: Ranks | None = None
+    config: Config,
+    frames: int = 0,
+    *,
+    evaluation: bool = False,
+    ranks: Ranks | None = None,
+    layout: ObservationLayout | None = None,
 ) -> VectorEnv:
-    """This rank's envs. Evaluation, each rank and each start at ``frames`` get their own seeds."""
-    ranks = ranks or Ranks()
+    """This rank's envs. Evaluation, each rank and each start at ``frames`` get their own seeds.
+
+    An agent that has been trained already needs the ``layout`` that it was trained on.
+    """
+    ranks, task = ranks or Ranks(), config.task
     count = min(config.num_envs, config.eval_episodes) if evaluation else config.num_envs
-    settings = asdict(config.task)
-    options = settings.pop("options")
     return make_env(
         config.env,
         count // ranks.size,
         derived_seed(config.seed, frames, evaluation, ranks.rank),
         backend=config.backend,
         device=choose_device(config.device),
+        frame_stack=task.frame_stack,
+        normalize_observations=task.normalize_observations,
+        rewards=task.rewards,
         gamma=config.loss.gamma,
-        frozen_statistics=config.options_from is not None,
         evaluation=evaluation,
         num_threads=_threads(config) or 0,
-        **settings,
-        **options,
+        entries=task.entries,
+        wrappers=[plugins.instantiate(plugins.as_call(each)) for each in task.wrappers],
+        observation_layout=layout,
+        task_options=task.options,
     )
+
+
+def task_of(config: Config) -> Task:
+    """The task's family and backends, which depend on its options and on its having wrappers."""
+    return find_task(config.env, Request(config.task.options, config.task.wrappers))
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the global generators, which a user's own modules and terms may draw from."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    torch.manual_seed(seed)
 
 
 def set_threads(config: Config, env: VectorEnv) -> None:
     """Only convolutions on a CPU gain from torch's threads, which compete with the simulator's."""
-    threaded = env.has_images and env.device.type == "cpu"
+    threaded = env.image_pixels > GRID_PIXELS and env.device.type == "cpu"
     torch.set_num_threads((_threads(config) or torch.get_num_threads()) if threaded else 1)
 
 
 def agent_arguments(config: Config, env: VectorEnv) -> dict[str, Any]:
     """The settings of ``make_agent``, with none left to the task."""
     shared = config.agent.shared_encoder
-    return asdict(config.agent) | {"shared_encoder": env.has_images if shared is None else shared}
+    return asdict(config.agent) | {
+        "shared_encoder": env.image_pixels > 0 if shared is None else shared
+    }
 
 
 def build_agent(config: Config, env: VectorEnv) -> OptionAgent:
@@ -151,10 +179,10 @@ def should_compile(config: Config, env: VectorEnv) -> bool:
     """Unless the config says, compile where overhead dominates and the run repays the wait."""
     if config.compile is not None:
         return config.compile
-    if config.agent.recurrent or any(plugins.targets(asdict(config))):
+    if config.agent.recurrent or any(plugins.targets([asdict(config.agent), config.extra_terms])):
         return False  # a trace cannot follow episode ends, or whatever a user's module does
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
-    small_on_cpu = env.device.type == "cpu" and not env.has_images
+    small_on_cpu = env.device.type == "cpu" and env.image_pixels <= GRID_PIXELS
     return long_run and (small_on_cpu or env.device.type == "cuda")
 
 
@@ -180,9 +208,8 @@ def _threads(config: Config) -> int | None:
 
 
 def _chunk_size(config: Config, env: VectorEnv) -> int:
-    if not env.has_images:
+    if not env.image_pixels:
         return config.frames_per_batch
     if env.device.type != "cpu":
         return GPU_CHUNK
-    _, height, width = sorted(env.stream.shape)
-    return max(CPU_CHUNK_PIXELS // (height * width), SMALLEST_CPU_CHUNK) // 2 * 2
+    return max(CPU_CHUNK_PIXELS // env.image_pixels, SMALLEST_CPU_CHUNK) // 2 * 2

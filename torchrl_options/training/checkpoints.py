@@ -15,9 +15,9 @@ from torch.utils._pytree import tree_leaves
 from torchrl.checkpoint import Checkpoint, CheckpointRotation
 
 from torchrl_options.errors import UsageError
-from torchrl_options.training import run_folder
+from torchrl_options.training import migrations, run_folder
+from torchrl_options.training.migrations import FORMAT_VERSION
 
-FORMAT_VERSION = 2
 _VERSION_KEY = "torchrl_options_format"
 _OWN_NAME = re.compile(r"checkpoint-\d{12}(\.torchrl)?")
 _DATA_FILE = re.compile(r"(manifest|value|state|meta)\.json|tensor_\d+\.memmap")
@@ -109,7 +109,9 @@ def _read(path: Path, run_dir: Path) -> dict[str, Any]:
             name: Checkpoint.read_component(path, name, map_location="cpu")
             for name in manifest["components"]
         }
-    return _from_format_1(states, run_dir) if version == 1 else states
+    if version == 1:
+        states = migrations.checkpoint_from_1(states, run_folder.read_config(run_dir))
+    return migrations.checkpoint_from_2(states) if version <= 2 else states
 
 
 def _file_names(path: Path) -> list[str]:
@@ -118,20 +120,6 @@ def _file_names(path: Path) -> list[str]:
         return [file.name for file in files if not file.name.startswith(".")]
     with ZipFile(path) as archive:
         return [Path(name).name for name in archive.namelist()]
-
-
-def _from_format_1(states: dict[str, Any], run_dir: Path) -> dict[str, Any]:
-    """Format 1 was a folder, from one process, and knew only two kinds of action."""
-    recipe = states["recipe"]
-    shape = recipe["observation_shape"]
-    stack = run_folder.read_config(run_dir)["task"]["frame_stack"] or 1
-    stacked_by_atari = len(shape) == 3 and shape[0] == stack
-    recipe["frame_stack"] = 1 if stacked_by_atari else stack
-    recipe["action"] = ["index" if recipe.pop("discrete") else "vector", recipe.pop("action_size")]
-    recipe["action_mask"] = False
-    recipe["pixels"] = len(shape) == 3 and not recipe["normalize_observations"]
-    alone = {"rng": states.pop("rng"), "monitor": states.pop("monitor"), "collector": None}
-    return states | {"ranks": [alone]}
 
 
 def _tidy(folder: Path, damaged: list[Path]) -> None:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
+from torchrl_options.envs.layout import Observations
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, RAW_RETURN
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys
 from torchrl_options.training.compilation import Compiled, TensorFunction
@@ -28,11 +29,15 @@ class LeanCollector:
     neighbouring step's, such as the root ``done``.
 
     Args:
+        env: from :func:`make_env`, with no transforms. It is reset.
+        agent: the policy.
+        frames_per_batch: the steps of all envs in one batch; a multiple of their number.
+        total_frames: stop iterating after this many; -1 never stops.
         compile: compile the agent's step. The exploration type of the first batch then stays.
 
     Attributes:
         steering: further inputs of the agent, such as ``forced_option``, with one row per env.
-            They apply until you change them, and are not stored in the batches.
+            They apply until you change them, and the batches record them.
 
     Examples:
         >>> import torchrl_options as tro
@@ -63,10 +68,16 @@ class LeanCollector:
         self._device = env.device
         self._act: TensorFunction = Compiled(self._decide, agent) if compile else self._decide
         self._memory: list[Any] = [key for key in carried_keys(agent) if key != "previous_option"]
-        self._state: dict[Any, Tensor] = dict(agent.initial_state(self.num_envs).items(True, True))
-        self._state["observation"] = self._tensor(env.stream.reset())
-        self._state |= self._action_mask()
-        self._trajectory = np.arange(self.num_envs)
+        self._outputs = [*_AGENT_OUTPUTS, *(("next", key) for key in self._memory)]
+        self._trajectory = np.arange(-self.num_envs, 0)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new game in every env."""
+        start = self.agent.initial_state(self.num_envs)
+        self._state: dict[Any, Tensor] = dict(start.items(True, True))
+        self._state |= self._on_device(self.env.stream.reset()) | self._action_mask()
+        self._trajectory = self._trajectory.max() + 1 + np.arange(self.num_envs)
 
     def __iter__(self) -> Iterator[TensorDict]:
         while self.total_frames < 0 or self.frames < self.total_frames:
@@ -76,27 +87,28 @@ class LeanCollector:
     def rollout(self) -> TensorDict:
         """Collect one batch."""
         stream, length = self.env.stream, self.frames_per_batch // self.num_envs
-        first = self._state["observation"]
-        observations = first.new_empty(self.num_envs, length, *first.shape[1:])
-        next_observations = torch.empty_like(observations)
-        steps, outcomes = [], []
+        observations = {key: self._buffer(key, length) for key in stream.blank}
+        next_observations = {key: self._buffer(key, length) for key in stream.blank}
+        steps, outcomes, successes = [], [], []
         for t in range(length):
             step = self._state
             decision = self._act(step | self.steering)
-            observations[:, t] = step.pop("observation")
             result = stream.step(decision["action"].numpy(force=True))
             done = result.terminated | result.truncated
             outcomes.append((self._trajectory, done, stream.raw_return, *result[1:]))
+            successes.append(stream.simulator.success)
             mask = self._action_mask()
-            steps.append(step | decision | {("next", key): mask[key] for key in mask})
             self._state = {
                 "previous_option": decision["option"],
                 **{key: decision["next", key] for key in self._memory},
                 "is_init": self._tensor(done[:, None]),
-                "observation": self._tensor(result.observation),
+                **self._on_device(result.observation),
                 **mask,
             }
-            next_observations[:, t] = self._state["observation"]
+            for key in observations:
+                observations[key][:, t] = step.pop(key)
+                next_observations[key][:, t] = self._state[key]
+            steps.append(step | decision | {("next", key): mask[key] for key in mask})
             if done.any():
                 self._restart(np.flatnonzero(done))
         self.frames += self.frames_per_batch
@@ -104,14 +116,17 @@ class LeanCollector:
         entries: dict[Any, Any] = {
             key: torch.stack([step[key] for step in steps], 1) for key in steps[0]
         }
-        after = {
+        columns = dict(zip(_OUTCOME, zip(*outcomes, strict=True), strict=True))
+        if stream.simulator.success is not None:
+            columns[SUCCESS] = tuple(successes)
+        after: dict[Any, Tensor] = {
             name: self._tensor(np.array(column).T.copy())[..., None]
-            for name, column in zip(_OUTCOME, zip(*outcomes, strict=True), strict=True)
+            for name, column in columns.items()
         }
-        after |= {"observation": next_observations, RAW_RETURN: after[RAW_RETURN].float()}
+        after |= next_observations | {RAW_RETURN: after[RAW_RETURN].float()}
         ids = {"traj_ids": after.pop("traj_ids").squeeze(-1)}
-        entries = {"observation": observations, "next": after, "collector": ids, **entries}
-        return TensorDict(entries, (self.num_envs, length))
+        entries = {**observations, "next": after, "collector": ids, **entries}
+        return TensorDict(entries | self._constants(length), (self.num_envs, length))
 
     def state_dict(self) -> dict[str, Any] | None:
         """The running episodes, or None if the simulator cannot be saved."""
@@ -121,22 +136,34 @@ class LeanCollector:
         return {"episodes": episodes, "agent": inputs, "trajectory": self._trajectory}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.env.stream.load_episodes_state(state["episodes"])
+        self.env.stream.load_episodes_state(state["episodes"], state["agent"])
         self._state = {key: value.to(self._device) for key, value in state["agent"].items()}
         self._trajectory = state["trajectory"]
 
     def _decide(self, state: Mapping[Any, Tensor]) -> dict[Any, Tensor]:
         step = self.agent(TensorDict(dict(state), [self.num_envs]))
-        return {key: step[key] for key in (*_AGENT_OUTPUTS, *(("next", k) for k in self._memory))}
+        return {key: step[key] for key in self._outputs}
+
+    def _buffer(self, key: NestedKey, length: int) -> Tensor:
+        return self._state[key].new_empty(self.num_envs, length, *self._state[key].shape[1:])
+
+    def _constants(self, length: int) -> dict[NestedKey, Tensor]:
+        """What is the same at every step of a rollout."""
+        rows: dict[Any, Tensor] = dict(self.steering)
+        if "option_mask" in rows:
+            rows["next", "option_mask"] = rows["option_mask"]
+        if self.agent.normalizer is not None:
+            rows["statistics_count"] = self.agent.normalizer.count.expand(self.num_envs)
+        return {key: row.unsqueeze(1).repeat_interleave(length, 1) for key, row in rows.items()}
 
     def _action_mask(self) -> dict[str, Tensor]:
-        mask = self.env.stream.simulator.action_mask
+        mask = self.env.stream.action_mask
         return {} if mask is None else {"action_mask": self._tensor(mask)}
 
     def _restart(self, rows: np.ndarray) -> None:
         state, index = self._state, self._tensor(rows)
-        fresh = self._tensor(self.env.stream.reset(rows))
-        state["observation"] = state["observation"].index_copy(0, index, fresh)
+        for key, fresh in self._on_device(self.env.stream.reset(rows)).items():
+            state[key] = state[key].index_copy(0, index, fresh)
         for key in ("previous_option", *self._memory):
             state[key] = state[key].index_fill(0, index, 0)
         state |= self._action_mask()
@@ -144,26 +171,31 @@ class LeanCollector:
         self._trajectory = self._trajectory.copy()
         self._trajectory[rows] = first_new + np.arange(len(rows))
 
+    def _on_device(self, observations: Observations) -> Observations:
+        return {key: self._moved(value) for key, value in observations.items()}
+
     def _tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
+        return self._moved(torch.from_numpy(array))
+
+    def _moved(self, tensor: Tensor) -> Tensor:
         if self._device.type == "cuda":
             # From pinned memory the copy overlaps with the next launches. Small ones do anyway.
-            source = tensor.pin_memory() if array.nbytes > _SMALL_COPY_BYTES else tensor
+            source = tensor.pin_memory() if tensor.nbytes > _SMALL_COPY_BYTES else tensor
             return source.to(self._device, non_blocking=True)
         return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 
 def _check_fit(env: VectorEnv, agent: OptionAgent) -> None:
-    given = {"observation", "is_init", "action_mask", *carried_keys(agent)}
     written = {*_AGENT_OUTPUTS, ("next", "previous_option")}
-    default_keys = given >= {*agent.in_keys} and written <= {*agent.out_keys}
-    if not (isinstance(env, VectorEnv) and default_keys):
+    if not (isinstance(env, VectorEnv) and written <= {*agent.out_keys}):
         raise UsageError(
             "LeanCollector takes an env from make_env, with no transforms, and an agent with "
             "the default keys. Use torchrl.collectors.Collector for any other."
         )
-    if agent.preprocessor is not None and env.stream.preprocessing.normalize_observations:
+    given = {*env.stream.blank, "is_init", "action_mask", *carried_keys(agent)}
+    if missing := [key for key in agent.in_keys if key not in given]:
         raise UsageError(
-            "A loaded agent takes raw observations, and this env would normalise them. "
-            "Pass normalize_observations=False to make_env."
+            f"The agent reads {missing}, but this env gives {list(env.stream.blank)}. Make the env "
+            "with the entries and wrappers that the agent was built for. If a transform writes "
+            "what is missing, use torchrl.collectors.Collector."
         )

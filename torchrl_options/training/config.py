@@ -16,6 +16,8 @@ class TaskConfig:
     frame_stack: int | None = None
     normalize_observations: bool | None = None
     rewards: str | None = None
+    entries: list[str] | None = None
+    wrappers: list[Any] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Joins the processes that ``torchrun`` starts, and keeps their normalisers equal."""
+"""Joins the processes that ``torchrun`` starts, and keeps their reward scales equal."""
 
 import atexit
 import os
@@ -49,36 +49,28 @@ def cores_per_rank() -> int | None:
 def mean_metrics(by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each metric's mean over the ranks that have a value for it."""
     means = {}
-    for name in by_rank[0]:
-        values = [metrics[name] for metrics in by_rank if metrics[name] is not None]
+    for name in dict.fromkeys(name for metrics in by_rank for name in metrics):
+        values = [metrics[name] for metrics in by_rank if metrics.get(name) is not None]
         known = [value for value in values if not np.isnan(value).any()] or values
         means[name] = np.mean(known, 0).tolist() if known else None
     return means
 
 
 class SharedMoments:
-    """Statistics that are equal in all ranks now, and to which each then adds rows of its own."""
+    """Statistics that are equal in all ranks now, and to which each then adds its own numbers."""
 
-    def __init__(self, moments: Sequence[RunningMoments], ranks: Ranks) -> None:
+    def __init__(self, moments: RunningMoments, ranks: Ranks) -> None:
         self.moments, self.ranks = moments, ranks
         self._mark()
 
+    def merge(self) -> None:
+        """Give every rank the statistics of all the numbers."""
+        if self.ranks.size > 1:
+            own = torch.from_numpy(self.moments.sums(self._origin) - self._common)
+            self.moments.load_sums(self._common + self.ranks.sum(own).numpy(), self._origin)
+            self._mark()
+
     def _mark(self) -> None:
         """Take the present statistics as the common ones."""
-        self._origins = [each.mean for each in self.moments]
-        self._common = self._sums()
-
-    def merge(self) -> None:
-        """Give every rank the statistics of all the rows."""
-        if self.ranks.size == 1:
-            return
-        added = self.ranks.mean(torch.from_numpy(self._sums() - self._common)).numpy()
-        sums = self._common + self.ranks.size * added
-        for each, origin in zip(self.moments, self._origins, strict=True):
-            own, sums = np.split(sums, [1 + 2 * origin.size])
-            each.load_sums(own, origin)
-        self._mark()
-
-    def _sums(self) -> np.ndarray:
-        pairs = zip(self.moments, self._origins, strict=True)
-        return np.concatenate([each.sums(origin) for each, origin in pairs])
+        self._origin = self.moments.mean
+        self._common = self.moments.sums(self._origin)

@@ -1,6 +1,7 @@
 """Unbiased evaluation."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
@@ -15,7 +16,7 @@ from torchrl_options.errors import UsageError
 from torchrl_options.keys import GAME_OVER, RAW_RETURN
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.training.collector import LeanCollector
-from torchrl_options.training.monitor import OptionRecord
+from torchrl_options.training.monitor import OptionRecord, success_rate, successes
 
 STEPS_PER_BATCH = 32
 
@@ -33,9 +34,17 @@ def evaluate(
     Each env plays a fixed share. Taking the first games to end would favour short ones.
 
     Args:
-        env: from ``make_env(..., evaluation=True)``, with the training env's statistics loaded.
+        agent: the agent to play with. Its observation statistics stay as they are.
+        env: from ``make_env(..., evaluation=True)``. It is reset, and keeps its reward scale.
+        episodes: how many games to play.
         option: force this option at every step.
         greedy: take the likeliest action and option. Termination is still sampled.
+
+    Returns:
+        ``eval_return`` and ``eval_length``, the mean raw score and steps of a game;
+        ``eval_returns``, every score; ``eval_interval``, the 95% interval of their mean;
+        ``success_rate`` if the task reports success; and ``option_use``, ``option_duration``,
+        ``termination_rate``, ``hellinger`` and ``hellinger_weighted``.
 
     Examples:
         >>> import torchrl_options as tro
@@ -50,11 +59,13 @@ def evaluate(
         raise UsageError(f"episodes must be positive, got {episodes}.")
     count = env.batch_size[0]
     quota = (episodes + torch.arange(count, device=env.device)) // count
-    options, returns, frames = OptionRecord(agent), [], 0
-    with acting(greedy):
+    options, returns, outcomes, frames = OptionRecord(agent), [], [], 0
+    with acting(greedy), ExitStack() as restore:
+        restore.callback(env.load_state_dict, env.state_dict())
         for batch, counted in _play(forced(agent, env, option, STEPS_PER_BATCH), quota):
             steps = batch.exclude(("next", "observation"))[counted]
             returns += steps["next", RAW_RETURN][steps["next", GAME_OVER]].tolist()
+            outcomes += successes(steps["next"])[steps["next", GAME_OVER]].tolist()
             options.add_choices(steps)
             options.add_distances(steps)
             frames += len(steps)
@@ -63,24 +74,29 @@ def evaluate(
         "eval_interval": mean_interval(returns),
         "eval_returns": returns,
         "eval_length": frames / episodes,
+        **success_rate(outcomes),
         **options.report(),
     }
 
 
-def forced_returns(agent: OptionAgent, env: VectorEnv, max_steps: int) -> tuple[Tensor, Tensor]:
-    """One game per env, with option ``i % K`` forced in env ``i``.
+def forced_returns(
+    agent: OptionAgent, env: VectorEnv, max_steps: int, rounds: int = 1
+) -> tuple[Tensor, Tensor]:
+    """One game per env and round, with option ``i % K`` forced in game ``i``.
 
     Returns the scores and whether each game ended within ``max_steps``, both ``[K, games]``.
     """
     rows = torch.arange(env.batch_size[0], device=env.device)
-    collector = LeanCollector(env, agent, len(rows) * STEPS_PER_BATCH, len(rows) * max_steps)
-    collector.steering["forced_option"] = rows % agent.num_options
-    score, ended = torch.zeros_like(rows).float(), torch.zeros_like(rows).bool()
-    for batch, counted in _play(collector, torch.ones_like(rows)):
-        last = batch["next"][rows, counted.sum(1) - 1]
-        score = score.where(ended, last[RAW_RETURN][:, 0])
-        ended = ended | last[GAME_OVER][:, 0]
-    return score.view(-1, agent.num_options).T, ended.view(-1, agent.num_options).T
+    scores = torch.zeros(rounds, len(rows), device=env.device)
+    ended = torch.zeros_like(scores, dtype=torch.bool)
+    for turn in range(rounds):
+        collector = LeanCollector(env, agent, len(rows) * STEPS_PER_BATCH, len(rows) * max_steps)
+        collector.steering["forced_option"] = (turn * len(rows) + rows) % agent.num_options
+        for batch, counted in _play(collector, torch.ones_like(rows)):
+            last = batch["next"][rows, counted.sum(1) - 1]
+            scores[turn] = scores[turn].where(ended[turn], last[RAW_RETURN][:, 0])
+            ended[turn] |= last[GAME_OVER][:, 0]
+    return scores.view(-1, agent.num_options).T, ended.view(-1, agent.num_options).T
 
 
 def forced(agent: OptionAgent, env: VectorEnv, option: int | None, steps: int) -> LeanCollector:

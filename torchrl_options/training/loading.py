@@ -1,16 +1,18 @@
 """Rebuilds a checkpoint's agent without its simulator."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torchrl.data import Categorical, Composite, TensorSpec
 
-from torchrl_options.envs.normalization import CLIP, RunningMoments
+from torchrl_options.envs.actions import bounded_spec
+from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent import OPTION_PARTS, OptionAgent
 from torchrl_options.modules.factory import make_agent
 from torchrl_options.modules.preprocessor import Preprocessor
 from torchrl_options.training import plugins
@@ -19,22 +21,17 @@ from torchrl_options.training.checkpoints import read_checkpoint
 
 def describe_agent(env: VectorEnv, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The recipe that :func:`read_agent` needs, as plain data."""
-    spec, preprocessing = env.action_spec[0], env.stream.preprocessing
-    if isinstance(spec, MultiCategorical):
-        action = ["indices", spec.nvec.tolist()]
-    else:
-        action = (
-            ["index", int(spec.n)] if isinstance(spec, Categorical) else ["vector", *spec.shape]
-        )
     return {
         "arguments": dict(arguments),
-        "observation_shape": list(env.stream.shape),
-        "pixels": env.observation_spec["observation"].dtype == torch.uint8,
-        "frame_stack": preprocessing.frame_stack,
-        "normalize_observations": bool(preprocessing.normalize_observations),
-        "action": action,
-        "action_mask": env.stream.simulator.action_mask is not None,
+        "layout": asdict(env.layout),
+        "action_bounds": torch.stack(env.stream.actions.tensor_bounds()),
+        "action_mask": env.stream.action_mask is not None,
     }
+
+
+def read_layout(states: Mapping[str, Any]) -> ObservationLayout:
+    """How the agent of a checkpoint reads its task's observations."""
+    return ObservationLayout.from_dict(states["recipe"]["layout"])
 
 
 def agent_from_settings(
@@ -43,71 +40,58 @@ def agent_from_settings(
     """:func:`make_agent`, with any ``_target_`` among the ``arguments`` built."""
     arguments = dict(arguments)
     if isinstance(arguments["selector"], Mapping):
-        arguments["selector"] = {"_partial_": True, **arguments["selector"]}
+        arguments["selector"] = plugins.as_call(arguments["selector"])
     return make_agent(observation_spec, action_spec, **plugins.instantiate(arguments), **more)
 
 
 def read_agent(states: Mapping[str, Any], trust: bool) -> OptionAgent:
-    """A checkpoint's agent as it was trained, which expects preprocessed observations."""
+    """A checkpoint's agent as it was trained, which takes the entries of its layout, stacked."""
     recipe = states["recipe"]
     arguments = dict(recipe["arguments"])
     plugins.check_trust(plugins.targets(arguments), trust)
-    kind, size = recipe["action"]
-    spec = Composite(observation=_observation_spec(recipe))
-    if kind == "vector":
-        action_spec = Bounded(-1, 1, (size,))  # the true bounds are loaded with the weights
-    elif kind == "indices":
-        action_spec, size = MultiCategorical(size, remove_singleton=False), sum(size)
-    else:
-        action_spec = Categorical(size)
+    spec, (low, high) = read_layout(states).spec(), recipe["action_bounds"]
     if recipe["action_mask"]:
-        spec["action_mask"] = Categorical(2, (size,), dtype=torch.bool)
+        choices = int((high.long() - low.long() + 1).sum())
+        spec["action_mask"] = Categorical(2, (choices,), dtype=torch.bool)
     with torch.random.fork_rng(devices=[]):
-        agent = agent_from_settings(spec, action_spec, arguments)
+        agent = agent_from_settings(spec, bounded_spec(low, high), arguments)
     agent.load_state_dict(states["agent"])
     return agent
 
 
-def take_options(run_dir: Path, agent: OptionAgent, env: VectorEnv) -> None:
-    """Give ``agent`` the options of a run, and ``env`` the statistics that they were trained on."""
-    states, parts = read_checkpoint(run_dir), agent.option_parts()
+def take_options(run_dir: str, states: Mapping[str, Any], agent: OptionAgent) -> None:
+    """Give ``agent`` the options of a run's checkpoint, and the statistics that they rely on."""
+    parts = agent.option_parts()
     if states["recipe"]["arguments"]["num_options"] == 1:
         raise UsageError(f"{run_dir} trained a flat agent, so it has no options to choose among.")
-    weights = {key: value for key, value in states["agent"].items() if key.split(".")[0] in parts}
+    stored = states["agent"].items()
     try:
-        parts.load_state_dict(weights)
+        parts.load_state_dict({k: v for k, v in stored if k.split(".")[0] in OPTION_PARTS})
     except RuntimeError as error:
         raise UsageError(
             f"The options of {run_dir} do not fit this run. Keep its observations, actions, "
             "encoder, number of options and agent.shared_heads."
         ) from error
-    env.load_state_dict(states["env"])
 
 
 def load_agent(
     run_dir: str | Path, device: torch.device | str = "cpu", *, trust: bool = False
 ) -> OptionAgent:
-    """The agent of a run's newest checkpoint, which normalises and stacks raw observations itself.
+    """The agent of a run's newest checkpoint.
 
     Args:
+        run_dir: the run's folder.
+        device: where to put the agent.
         trust: import the classes that the run names by ``_target_``, which runs their code.
+
+    Returns:
+        An agent that takes its task's own observations, and joins, stacks and normalises them
+        itself. It gives its actions in the task's own units.
     """
     states = read_checkpoint(Path(run_dir))
-    recipe = states["recipe"]
-    stack, normalizer = recipe["frame_stack"], None
-    if stack == 1 and not recipe["normalize_observations"]:
-        return read_agent(states, trust).to(device)
-    if recipe["normalize_observations"]:
-        moments = RunningMoments()
-        moments.load_state_dict(states["env"]["_extra_state"]["observations"])
-        mean, scale = (torch.from_numpy(value).float() for value in (moments.mean, moments.scale))
-        normalizer = (mean, scale, CLIP)
-    parts: dict[str, Any] = dict(read_agent(states, trust).named_children())
-    parts["preprocessor"] = Preprocessor(_observation_spec(recipe), stack, normalizer)
+    trained = read_agent(states, trust)
+    parts: dict[str, Any] = dict(trained.named_children())
     del parts["execution"]
-    return OptionAgent(**parts).to(device)
-
-
-def _observation_spec(recipe: Mapping[str, Any]) -> TensorSpec:
-    dtype = torch.uint8 if recipe["pixels"] else torch.float32
-    return Unbounded(recipe["observation_shape"], dtype=dtype)
+    agent = OptionAgent(preprocessor=Preprocessor(read_layout(states)), **parts)
+    agent.repeatable = trained.repeatable
+    return agent.to(device)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,8 @@ class Run:
                 if config.eval_every and self._due(config.eval_every) and self.frames < total:
                     games = self._recent_games()
                     if self.writes:
-                        self._evaluate(games)
+                        with self.parts.making_room(build.derived_seed(config.seed, self.frames)):
+                            self._evaluate(games)
                 if self._due(config.checkpoint_every):
                     self._save()
                 yield self.frames
@@ -134,21 +136,28 @@ class Run:
         if self.writes:
             self.log.write(self.frames, metrics | {"seconds": time.perf_counter() - self._start})
         if metrics["train_return"] is not None:
-            bar.set_postfix_str(f"return {metrics['train_return']:.4g}", refresh=False)
+            text = f"return {metrics['train_return']:.4g}, length {metrics['train_length']:.0f}"
+            if "success_rate" in metrics:
+                text += f", success {metrics['success_rate']:.0%}"
+            bar.set_postfix_str(text, refresh=False)
 
     def _evaluate(self, games: dict[str, Any]) -> dict[str, Any]:
         """Log and return an evaluation. It leaves the training's random numbers as they were."""
-        env = build.build_env(self.config, self.frames, evaluation=True)
+        config = replace(self.config, num_envs=self.parts.collector.num_envs)
+        env = build.build_env(config, self.frames, evaluation=True, layout=self.parts.env.layout)
         with closing(env), torch.random.fork_rng([env.device] * (env.device.type == "cuda")):
-            env.load_state_dict(self.parts.env.state_dict())
             result = evaluate(self.parts.agent, env, self.config.eval_episodes)
         trained = games["train_return"]
         gap = None if trained is None else trained - result["eval_return"]
-        self.log.write(self.frames, {"eval_return": result["eval_return"], "return_gap": gap})
+        logged = {"eval_return": result["eval_return"], "return_gap": gap}
+        self.log.write(self.frames, logged | {"eval_success_rate": result.get("success_rate")})
         return result
 
     def _finish(self, games: dict[str, Any]) -> dict[str, Any]:
+        self.parts.env.close()  # its simulator may be open only once
         result = self._evaluate(games)
+        if "success_rate" in games:
+            games["train_success_rate"] = games.pop("success_rate")
         summary = {
             "run_dir": str(self.run_dir),
             "frames": self.frames,

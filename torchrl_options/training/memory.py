@@ -1,6 +1,5 @@
 """Refuses a rollout that cannot fit in memory, before any is allocated."""
 
-from math import prod
 from pathlib import Path
 
 import psutil
@@ -16,7 +15,8 @@ OTHER_BYTES = 256  # per step: actions, flags and targets
 
 def check_rollout_fits(frames: int, env: VectorEnv) -> None:
     """Raise if ``frames`` steps of an env like this one exceed the memory of its device."""
-    per_step = COPIES * prod(env.stream.shape) * env.stream.dtype.itemsize + OTHER_BYTES
+    observation = sum(entry[0].nbytes for entry in env.stream.blank.values())
+    per_step = COPIES * observation + OTHER_BYTES
     limit = _capacity(env.device)
     if frames * per_step > limit:
         raise UsageError(

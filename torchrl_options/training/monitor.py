@@ -1,7 +1,7 @@
 """Summarises rollouts: returns, and the signs of options collapsing."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,13 +11,28 @@ from torch import Tensor
 
 from torchrl_options.analysis import statistics
 from torchrl_options.analysis.profile import spread
-from torchrl_options.keys import GAME_OVER, RAW_RETURN
+from torchrl_options.envs.simulator import UNREPORTED
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 
 RECENT_GAMES = 100
 DISTANCE_SAMPLE = 256  # states of a batch at which the distances between options are measured
 _CHOICES = ("option", "previous_option", "is_init", "option_started")
+
+
+def successes(after: TensorDictBase) -> Tensor:
+    """The ``episode_success`` among a batch's "next" entries, also for a task that has none."""
+    if (reported := after.get(SUCCESS, None)) is not None:
+        return reported
+    return torch.full_like(after[GAME_OVER], UNREPORTED, dtype=torch.int8)
+
+
+def success_rate(outcomes: Sequence[int]) -> dict[str, float]:
+    """The share of games that succeeded, by that name; nothing if the task said so of none."""
+    if max(outcomes) == UNREPORTED:
+        return {}
+    return {"success_rate": fmean(outcome == 1 for outcome in outcomes)}
 
 
 class OptionRecord:
@@ -37,7 +52,7 @@ class OptionRecord:
     def add_distances(self, steps: TensorDictBase) -> None:
         """Measure the distances between the options at a sample of these steps' states."""
         if self.agent.num_options > 1:
-            states = steps.select(*self.agent.in_keys).reshape(-1)
+            states = steps.select(*self.agent.in_keys, strict=False).reshape(-1)
             sample = states[spread(len(states), DISTANCE_SAMPLE)]
             distances = AgentPass(self.agent, sample).pairwise_hellinger()
             self._distances.append(distances.mean(0) * len(states))
@@ -74,9 +89,9 @@ class Monitor:
 
     def __init__(self, agent: OptionAgent, ranks: int = 1) -> None:
         self._options = OptionRecord(agent)
-        self._pending: list[tuple[Tensor, Tensor]] = []
-        # Scores and lengths. The ranks' shares add up to the last 100 games.
-        self._games: deque[tuple[float, int]] = deque(maxlen=max(RECENT_GAMES // ranks, 1))
+        self._pending: list[tuple[Tensor, Tensor, Tensor]] = []
+        # Scores, lengths and successes. The ranks' shares add up to the last 100 games.
+        self._games: deque[tuple[float, int, int]] = deque(maxlen=max(RECENT_GAMES // ranks, 1))
         self._game_start: dict[int, int] = defaultdict(int)  # by env
         self._steps = 0
         self._windows: deque[tuple[int, int]] = deque(maxlen=100)  # steps and option changes
@@ -84,13 +99,25 @@ class Monitor:
     def add(self, rollout: TensorDictBase) -> None:
         """Take note of a ``[num_envs, time]`` rollout."""
         self._options.add_choices(rollout)
-        self._pending.append((rollout["next", RAW_RETURN], rollout["next", GAME_OVER]))
+        after = rollout["next"]
+        self._pending.append((after[RAW_RETURN], after[GAME_OVER], successes(after)))
+
+    def drop_running_games(self) -> None:
+        """Take note that every env has been reset."""
+        self._ended_games()
+        self._game_start.clear()
+        self._steps = 0
 
     def recent_games(self) -> dict[str, float | None]:
-        """The mean raw score and length of the last 100 whole games; None until one has ended."""
-        games = self._ended_games()
-        score, length = map(fmean, zip(*games, strict=True)) if games else (None, None)
-        return {"train_return": score, "train_length": length}
+        """The mean raw score and length of the last 100 whole games; None until one has ended.
+
+        Where the task reports success, the result also has their ``success_rate``.
+        """
+        if not (games := self._ended_games()):
+            return {"train_return": None, "train_length": None}
+        scores, lengths, outcomes = zip(*games, strict=True)
+        means = {"train_return": fmean(scores), "train_length": fmean(lengths)}
+        return {**means, **success_rate(outcomes)}
 
     def pop_metrics(self, latest: TensorDictBase) -> dict[str, Any]:
         """Statistics since the last call, with distances measured on the ``latest`` rollout."""
@@ -115,15 +142,14 @@ class Monitor:
             self._game_start.update(state["game_start"])
             self._steps = state["steps"]
 
-    def _ended_games(self) -> list[tuple[float, int]]:
+    def _ended_games(self) -> list[tuple[float, int, int]]:
         if self._pending:
             columns = zip(*self._pending, strict=True)
-            score, over = (torch.cat(column, 1).squeeze(-1).T for column in columns)
-            for (step, env), value in zip(
-                over.nonzero().tolist(), score[over].tolist(), strict=True
-            ):
+            score, over, success = (torch.cat(column, 1).squeeze(-1).T for column in columns)
+            ends = over.nonzero().tolist(), score[over].tolist(), success[over].tolist()
+            for (step, env), value, outcome in zip(*ends, strict=True):
                 end = self._steps + step + 1
-                self._games.append((value, end - self._game_start[env]))
+                self._games.append((value, end - self._game_start[env], outcome))
                 self._game_start[env] = end
             self._steps += len(over)
             self._pending.clear()

@@ -75,11 +75,12 @@ class Learner:
         """Learn from ``rollout``, collected at the fraction ``progress`` of the run."""
         for optimizer in self.optimizers.values():
             optimizer.schedule(progress)
-        if self._single_step and rollout.numel() <= self.chunk_size:
-            # One pass of the networks serves both the targets and the gradient.
-            self._step(0, [rollout], rollout.numel())
-        else:
-            self._run_phases(self.loss.add_targets(rollout, self.chunk_size))
+        with self.loss.learning_from(rollout):
+            if self._single_step and rollout.numel() <= self.chunk_size:
+                # One pass of the networks serves both the targets and the gradient.
+                self._step(0, [rollout], rollout.numel())
+            else:
+                self._run_phases(self.loss.add_targets(rollout, self.chunk_size))
         self.updates += 1
         self.loss.agent.step(rollout.numel() * self.loss.ranks.size)
 

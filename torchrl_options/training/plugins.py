@@ -37,6 +37,15 @@ def instantiate(node: Any, **offered: Any) -> Any:
         raise UsageError(f"Cannot build {name} from its settings: {error}") from error
 
 
+def as_call(node: Any) -> dict[str, Any]:
+    """A class or function, given by its name or with settings, as a node to be called later."""
+    if not isinstance(node, Mapping):
+        node = {"_target_": node}
+    if "_target_" not in node:
+        raise UsageError(f"{dict(node)} needs a _target_ that names what to build.")
+    return {"_partial_": True, **node}
+
+
 def targets(node: Any) -> Iterator[str]:
     """Every ``_target_`` in nested settings."""
     if isinstance(node, Mapping):

@@ -12,8 +12,8 @@ from torchrl_options.analysis.curves import Curve
 from torchrl_options.analysis.page import Section, format_cell, write_page
 from torchrl_options.analysis.profile import OptionProfile, profile_options
 from torchrl_options.envs.four_rooms import EAST_DOORWAY
-from torchrl_options.envs.tasks import find_task
 from torchrl_options.training import checkpoints, run_folder
+from torchrl_options.training.build import task_of
 from torchrl_options.training.config import Config
 from torchrl_options.training.evaluation import forced_returns
 from torchrl_options.training.logging import read_metrics
@@ -26,7 +26,7 @@ FORCED_GAMES, FORCED_STEPS = 4, 1000
 def write_report(run_dir: Path, config: Config, trust: bool = False) -> Path:
     """Write ``report.html`` and the ``report`` folder in ``run_dir``; return the page's path."""
     config = replace(config, device="cpu")  # a few thousand steps gain nothing from a GPU
-    metrics, family = read_metrics(run_dir), find_task(config.env).family
+    metrics, family = read_metrics(run_dir), task_of(config).family
     overview = _overview(config, metrics, run_folder.read_summary(run_dir))
     parts = chain([overview], sections.training(metrics, family in ("procgen", "corridor")))
     verdict = "too early: there is no checkpoint yet, so only the training curves are shown"
@@ -56,6 +56,8 @@ def _overview(config: Config, metrics: Mapping[str, Curve], summary: dict | None
         text = f"Trained at {summary['frames_per_second']:,.0f} frames/s."
         facts["training return"] = summary["train_return"]
         facts["evaluation return"] = summary["eval_return"]
+        if "success_rate" in summary:
+            facts["success rate"] = summary["success_rate"]
         facts["95% interval"] = " to ".join(map(format_cell, summary["eval_interval"] or [None]))
     return Section("run", "Run", text, table=[facts])
 
@@ -63,8 +65,9 @@ def _overview(config: Config, metrics: Mapping[str, Curve], summary: dict | None
 def _option_sections(run: TrainedRun, profile: OptionProfile) -> Iterator[Section]:
     yield from sections.usage(profile)
     yield from sections.differences(profile)
-    with run.env(run.agent.num_options * FORCED_GAMES) as env:
-        returns, ended = forced_returns(run.agent, env, FORCED_STEPS)
+    games = run.agent.num_options * FORCED_GAMES
+    with run.env(games) as env:
+        returns, ended = forced_returns(run.agent, env, FORCED_STEPS, games // env.batch_size[0])
     yield from sections.when_forced(returns, ended, FORCED_STEPS)
 
 

@@ -17,6 +17,7 @@ from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.training.config import Config
 from torchrl_options.training.logging import METRICS_FILE
+from torchrl_options.training.migrations import FORMAT_VERSION, config_from_2
 
 CONFIG_FILE, SUMMARY_FILE, _LOCK_FILE = "config.json", "summary.json", ".lock"
 _PACKAGES = (
@@ -62,6 +63,7 @@ def write_config(run_dir: Path, config: Config, env: VectorEnv, ranks: int) -> N
     installed = {d.name.replace("_", "-").lower(): d.version for d in distributions()}
     versions = {name: installed[name] for name in _PACKAGES if name in installed}
     record = {
+        "format": FORMAT_VERSION,
         "config": asdict(config),
         "backend": env.backend,
         "device": str(env.device),
@@ -74,7 +76,8 @@ def write_config(run_dir: Path, config: Config, env: VectorEnv, ranks: int) -> N
 def read_config(run_dir: Path) -> dict[str, Any]:
     """The stored config of a run, as plain data."""
     try:
-        return json.loads((run_dir / CONFIG_FILE).read_bytes())["config"]
+        record = json.loads((run_dir / CONFIG_FILE).read_bytes())
+        return record["config"] if "format" in record else config_from_2(record["config"])
     except (FileNotFoundError, NotADirectoryError):
         inner = sorted(run_dir.glob(f"*/{CONFIG_FILE}"))
         hint = f" Name one of the runs in it, such as {inner[0].parent}." if inner else ""

@@ -1,0 +1,121 @@
+"""Running statistics of the observations, which are part of the agent."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+
+from torchrl_options.envs.specs import hints_of
+from torchrl_options.keys import Keys
+from torchrl_options.modules.base import KeyedModule
+from torchrl_options.ranks import Ranks
+from torchrl_options.tracing import is_readable
+
+LIMIT = 10.0  # in deviations
+_LEAST_VARIANCE = 1e-8
+
+
+class Normalizer(KeyedModule):
+    """Standardises observation entries by their running mean and deviation, and clips to ±10.
+
+    Acting never changes the statistics; a loss does, once for each rollout. So that the rollout
+    keeps its probabilities through every epoch, the statistics from before that change are kept
+    too, and a step gets them if its ``statistics_count`` says that it was taken with them.
+
+    Args:
+        specs: one env's spec for each entry. A picture has statistics per channel, and any other
+            entry per number.
+        fixed: entries that keep their first scale, which is 255 for uint8 and else 1.
+        keys: the key names; by default the usual ones.
+
+    Attributes:
+        count: how many steps the statistics cover.
+        frozen: set it to stop them from changing.
+
+    Examples:
+        >>> from tensordict import TensorDict
+        >>> from torchrl.data import Unbounded
+        >>> normalizer = Normalizer({"observation": Unbounded([1])})
+        >>> steps = TensorDict(observation=torch.tensor([[1.0], [5.0]]), batch_size=[2])
+        >>> normalizer.update(steps, torch.ones(2, dtype=torch.bool))
+        >>> normalizer(steps)["observation"].flatten()
+        tensor([-1.,  1.])
+    """
+
+    count: Tensor
+
+    def __init__(
+        self,
+        specs: Mapping[NestedKey, TensorSpec],
+        fixed: Collection[NestedKey] = (),
+        *,
+        keys: Keys | None = None,
+    ) -> None:
+        super().__init__(keys)
+        self.in_keys, self.out_keys = list(specs), list(specs)
+        self.fixed = list(fixed)
+        self.frozen = False
+        self.moments: Any = nn.ModuleList(
+            _Moments(_statistics_shape(spec), 255.0 if spec.dtype == torch.uint8 else 1.0)
+            for spec in specs.values()
+        )
+        self.register_buffer("count", torch.tensor(0))
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        taken_with = tensordict.get(self.tensor_keys.statistics_count, None)
+        age = 0 if taken_with is None else (taken_with != self.count).long()
+        for key, moments in zip(self.in_keys, self.moments, strict=True):
+            tensordict.set(key, moments(tensordict[key], age))
+        return tensordict
+
+    @torch.no_grad()
+    def update(self, steps: TensorDictBase, counted: Tensor, ranks: Ranks | None = None) -> None:
+        """Add the ``steps`` where ``counted`` (``[*batch]``) is True, and those of other ranks."""
+        ranks = ranks or Ranks()
+        added = ranks.sum(counted.sum())
+        if added.is_cpu and is_readable(added) and not added:  # on a GPU, a look would be a wait
+            return
+        for key, moments in zip(self.in_keys, self.moments, strict=True):
+            if key not in self.fixed:
+                rows = steps[key].reshape(-1, *steps[key].shape[counted.ndim :])
+                moments.update(rows, counted.reshape(-1), self.count, added, ranks)
+        self.count += added
+
+
+class _Moments(nn.Module):
+    """One entry's mean and deviation: at index 0 the present ones, at 1 those before."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: Sequence[int], scale: float) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(2, *shape))
+        self.register_buffer("scale", torch.full((2, *shape), scale))
+
+    def forward(self, values: Tensor, age: Tensor | int) -> Tensor:
+        return ((values - self.mean[age]) / self.scale[age]).clamp(-LIMIT, LIMIT)
+
+    def update(
+        self, rows: Tensor, counted: Tensor, count: Tensor, added: Tensor, ranks: Ranks
+    ) -> None:
+        mean, scale = self.mean[0].double(), self.scale[0].double()
+        offsets = (rows - mean).where(counted.view(-1, *[1] * mean.ndim), 0.0)
+        sums = torch.stack([offsets, offsets.square()]).sum(1).sum_to_size(2, *mean.shape)
+        first, second = ranks.sum(sums) * (mean.numel() / rows.shape[1:].numel())
+        shift = first / (count + added)
+        spread = (count * scale.square() + second + added * _LEAST_VARIANCE) / (count + added)
+        deviation = (spread - shift.square()).clamp(min=_LEAST_VARIANCE).sqrt()
+        sound = (added > 0) & deviation.isfinite()
+        self.mean.copy_(torch.stack([mean + shift, mean]).where(sound, self.mean))
+        self.scale.copy_(torch.stack([deviation, scale]).where(sound, self.scale))
+
+
+def _statistics_shape(spec: TensorSpec) -> list[int]:
+    shape, hints = list(spec.shape), hints_of(spec)
+    if hints.image and hints.normalize != "numbers":
+        shape[hints.side_axes] = [1, 1]
+    return shape
