@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks import published
 from benchmarks.probe import option_probes, time_probe
 from torchrl_options import load_agent, read_metrics
 
@@ -24,7 +25,7 @@ def write(path: Path, run_dir: Path, label: str, overrides: str) -> None:
         settings = _settings(overrides)
         if settings["env"] == "Corridor":
             summary["time_probe"] = time_probe(load_agent(run_dir))
-        elif settings["algo"] == "balanced_options":
+        elif settings["algo"] == "balanced_options" and settings["env"] in published.TASKS:
             summary |= option_probes(load_agent(run_dir), settings["env"])
     digest = {"label": label, "overrides": overrides, "summary": summary, "curves": curves}
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -97,7 +97,7 @@ class Entry:
     def join(self, arrays: Sequence[Tensor], batch: Sequence[int]) -> Tensor:
         """One frame, ``[*batch, *shape]``, from the values of the leaves."""
         if len(arrays) == 1 and arrays[0].shape == (*batch, *self.shape) and self._is_plain:
-            return arrays[0].to(self.dtype)
+            return arrays[0] if arrays[0].dtype == self.dtype else arrays[0].to(self.dtype)
         vectors = [
             leaf.as_vector(values, batch).to(self.dtype)
             for leaf, values in zip(self.leaves, arrays, strict=True)
@@ -176,10 +176,12 @@ class ObservationLayout:
             return self.read(raw, [count])
         if self.flattened and isinstance(raw, list) and not isinstance(space, spaces.Box):
             raw = [spaces.flatten(space, each) for each in raw]
-        return {
-            entry.key: entry.join([_gather(raw, leaf) for leaf in entry.leaves], [count])
-            for entry in self.entries
-        }
+        frames = {}
+        for entry in self.entries:
+            dtype = np.uint8 if entry.uint8 else np.float32  # NumPy converts faster than torch
+            arrays = [_gather(raw, leaf, dtype) for leaf in entry.leaves]
+            frames[entry.key] = entry.join(arrays, [count])
+        return frames
 
     def read(self, tensordict: TensorDictBase, batch: Sequence[int]) -> Observations:
         """The frames in ``tensordict``, which holds either them or the task's own observation."""
@@ -194,12 +196,13 @@ class ObservationLayout:
         return frames
 
 
-def _gather(raw: Any, leaf: Leaf) -> Tensor:
+def _gather(raw: Any, leaf: Leaf, dtype: type) -> Tensor:
     try:
         if not isinstance(raw, list):
-            return torch.from_numpy(reduce(getitem, leaf.path, raw))
-        values = np.array([reduce(getitem, leaf.path, each) for each in raw])
-        return torch.from_numpy(values.astype(float) if values.dtype == np.longdouble else values)
+            values = reduce(getitem, leaf.path, raw)
+        else:
+            values = np.array([reduce(getitem, leaf.path, each) for each in raw])
+        return torch.from_numpy(values if leaf.categories else values.astype(dtype, copy=False))
     except (LookupError, TypeError, ValueError) as error:
         raise leaf.misfit(f"no such array ({type(error).__name__}: {error})") from error
 

@@ -40,10 +40,8 @@ class AgentPass:
     ) -> None:
         self.agent = agent
         self._keys = agent.tensor_keys
-        self._like = agent.unit
-        self._autocast = not agent.unit.is_meta and torch.is_autocast_enabled(
-            self._like.device.type
-        )
+        self._like = like = agent.unit
+        self._autocast = not like.is_meta and torch.is_autocast_enabled(like.device.type)
         stale = [self._keys.statistics_count] * acting
         self._scratch = tensordict.exclude("next", *stale).copy()
         if agent.preprocessor is not None:

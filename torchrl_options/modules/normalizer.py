@@ -78,11 +78,10 @@ class Normalizer(KeyedModule):
         added = ranks.sum(counted.sum())
         if added.is_cpu and is_readable(added) and not added:  # on a GPU, a look would be a wait
             return
+        total = self.count.add_(added).double()
         for key, moments in zip(self.in_keys, self.moments, strict=True):
             if key not in self.fixed:
-                rows = steps[key].reshape(-1, *steps[key].shape[counted.ndim :])
-                moments.update(rows, counted.reshape(-1), self.count, added, ranks)
-        self.count += added
+                moments.update(steps[key], counted, added / total, total, ranks)
 
 
 class _Moments(nn.Module):
@@ -100,16 +99,17 @@ class _Moments(nn.Module):
         return ((values - self.mean[age]) / self.scale[age]).clamp(-LIMIT, LIMIT)
 
     def update(
-        self, rows: Tensor, counted: Tensor, count: Tensor, added: Tensor, ranks: Ranks
+        self, values: Tensor, counted: Tensor, share: Tensor, total: Tensor, ranks: Ranks
     ) -> None:
+        """The ``counted`` values of all ranks become the ``share`` of ``total`` steps."""
         mean, scale = self.mean[0].double(), self.scale[0].double()
-        offsets = (rows - mean).where(counted.view(-1, *[1] * mean.ndim), 0.0)
-        sums = torch.stack([offsets, offsets.square()]).sum(1).sum_to_size(2, *mean.shape)
-        first, second = ranks.sum(sums) * (mean.numel() / rows.shape[1:].numel())
-        shift = first / (count + added)
-        spread = (count * scale.square() + second + added * _LEAST_VARIANCE) / (count + added)
-        deviation = (spread - shift.square()).clamp(min=_LEAST_VARIANCE).sqrt()
-        sound = (added > 0) & deviation.isfinite()
+        rows = values.reshape(counted.numel(), *values.shape[counted.ndim :])
+        offsets = (rows - mean).where(counted.reshape(-1, *[1] * mean.ndim), 0.0)
+        sums = torch.stack([offsets, offsets * offsets], 1).sum_to_size(2, *mean.shape)
+        shift, spread = (ranks.sum(sums) / (total * (rows[0].numel() / mean.numel()))).unbind()
+        older = (scale * scale - _LEAST_VARIANCE) * (1 - share)
+        deviation = ((older + spread - shift * shift).relu() + _LEAST_VARIANCE).sqrt()
+        sound = deviation * share > 0  # which it is not after a NaN, or with no new steps
         self.mean.copy_(torch.stack([mean + shift, mean]).where(sound, self.mean))
         self.scale.copy_(torch.stack([deviation, scale]).where(sound, self.scale))
 

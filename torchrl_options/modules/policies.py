@@ -216,6 +216,7 @@ class GaussianOptionPolicy(OptionPolicy):
             units = _units(limits, given.dtype)
         self.register_buffer("bounds", limits)
         self.register_buffer("units", units)
+        self.has_equal_bounds = limits is not None and bool((limits[0] == limits[1]).any())
 
     def get_dist(self, tensordict: TensorDictBase) -> GaussianActions:
         features = tensordict[self.tensor_keys.features]
@@ -226,11 +227,11 @@ class GaussianOptionPolicy(OptionPolicy):
         form: dict[str, Any] = {"shape": self.shape, "dtype": self.dtype}
         if self.bounds is None or self.units is None:
             return GaussianActions(loc, log_scale.exp().expand_as(loc), **form)
-        (low, high), (centre, radius) = self.bounds, self.units
-        free = low < high  # otherwise options could differ where no action does
-        loc = torch.addcmul(centre, radius * free, loc)
-        scale = (radius * (free * log_scale).exp()).expand_as(loc)
-        return GaussianActions(loc, scale, (low, high), (centre, radius), **form)
+        (low, high), (centre, radius) = self.bounds.unbind(), self.units.unbind()
+        if self.has_equal_bounds:  # options must not differ where no action does
+            loc, log_scale = loc * (low < high), log_scale * (low < high)
+        loc, scale = torch.addcmul(centre, radius, loc), radius * log_scale.exp()
+        return GaussianActions(loc, scale.expand_as(loc), (low, high), (centre, radius), **form)
 
 
 def _units(bounds: Tensor, dtype: torch.dtype) -> Tensor:

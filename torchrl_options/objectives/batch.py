@@ -106,8 +106,8 @@ class Batch:
         steps = self.tensordict
         if steps.ndim == 0 or "time" in steps.names[:-1]:
             raise self._time_not_last(f"has shape {list(steps.shape)} and names {steps.names}")
-        pairs = [(self.option, self.previous_option)]
-        pairs += [(steps["next", key], steps[key]) for key in carried if key in steps.keys(True)]
+        pairs, stored = [(self.option, self.previous_option)], steps.keys(True)
+        pairs += [(steps["next", key], steps[key]) for key in carried if key in stored]
         if (ids := steps.get(("collector", "traj_ids"), None)) is not None:
             pairs.append((ids, ids))
         follows = self._follows(pairs, steps.ndim - 1)

@@ -1,5 +1,8 @@
 """What a term is, and the terms that train the options' policies and the critic."""
 
+from contextlib import nullcontext
+
+import torch
 from torch import Tensor, nn
 
 from torchrl_options import functional
@@ -98,7 +101,9 @@ class EntropyBonus(Term):
     """Rewards the entropy of the running option's policy."""
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        entropy = outputs.policies.of_option(batch.option).entropy()
+        policies = outputs.policies
+        with nullcontext() if self.coeff else torch.no_grad():
+            entropy = policies.of_option(batch.option).entropy()
         return {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
 
 
