@@ -74,6 +74,14 @@ def balanced_goals() -> str:
     return table([*headings, "Published PPO"], rows, names=1)
 
 
+def first_tasks() -> str:
+    rows = []
+    for (task, algo), runs in sorted(digests.summaries("first_tasks").items()):
+        rates = [f"{run['success_rate']:.0%}" for run in runs if "success_rate" in run]
+        rows.append([task, algo, by_seed(runs, "eval_return"), " / ".join(rates) or "-"])
+    return table(["Task", "Algorithm", "Return by seed", "Success by seed"], rows)
+
+
 def ablation_means() -> str:
     ablated = digests.summaries("ablations")
     (task,) = {task for task, _ in ablated}
@@ -135,6 +143,7 @@ def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[d
 
 
 TABLES = (
+    first_tasks,
     paper_returns,
     paper_gains,
     tuned_a2c,

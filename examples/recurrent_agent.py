@@ -46,7 +46,6 @@ def main(total_frames: int = 153_600) -> None:
             optimizer.step()
 
     test_env = make_env("CartPole-v1", num_envs=16, seed=1, evaluation=True)
-    test_env.load_state_dict(env.state_dict())  # the observation statistics
     print(f"return {evaluate(agent, test_env, episodes=16)['eval_return']:.0f} of 500")
 
 
