@@ -169,7 +169,8 @@ def test_envpools_own_version_of_another_task_has_its_own_name(name):
     [
         *("AntMaze_UMaze-v5", "CheetahRun-v1", "ManipulatorBringBall-v1", "MetaWorld/Reach-v3"),
         *("FetchReach-v4", "Pong-v5", "BigfishEasy-v0", "Catch-v0", "Highway-v0", "Cleaner-v0"),
-        *("Snake-v1", "Play2048-v1", "BabyAI-GoToObj-v0", "envpool/FrankaKitchen-v1"),
+        *("Snake-v1", "Play2048-v1", "BabyAI-GoToObj-v0", "FrankaKitchen-v1"),
+        "MiniGrid-WFC-MazeSimple-v0",
     ],
 )
 def test_a_name_of_each_family_works_as_typed(name):
@@ -257,6 +258,7 @@ def test_without_no_ops_every_game_starts_alike():
         ("ALE/Pong-v5", {"noop_max": 0, "mode": 1}, "No backend"),
         ("ALE/Pong-v5", {"noop_max": -1}, "from 0"),
         ("ALE/Pong-v5", {"mode": 99}, "mode"),
+        ("Cig-v1", {}, "several players"),
         ("Go9x9-v1", {}, "2 players"),
         ("FlatPack-v0", {}, "combinations"),
     ],

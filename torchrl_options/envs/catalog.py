@@ -40,8 +40,10 @@ PACKAGES = (
     Package(r"MiniGrid-|BabyAI-", "minigrid", "minigrid", "minigrid"),
     Package(r"(Point|Ant)Maze_", "gymnasium_robotics", "robotics", "maze"),
 )
-# Gymnasium-Robotics 1.4 cannot build most of these with MuJoCo 4, so the bare id is EnvPool's.
-ARMS_AND_HANDS = re.compile(r"Fetch|Hand(Reach|Manipulate)|AdroitHand|FrankaKitchen")
+# Gymnasium-Robotics 1.4 cannot build most of its arms and hands with MuJoCo 4, and MiniGrid 3.4
+# lacks the patterns of its WFC tasks. So the bare id is EnvPool's.
+ONLY_IN_ENVPOOL = re.compile(r"Fetch|Hand(Reach|Manipulate)|AdroitHand|FrankaKitchen|MiniGrid-WFC")
+DOOM_DUELS = ("Cig-v1", "MultiDuel-v1")  # EnvPool declares one player, and then crashes
 # By the start of EnvPool's module; the first that matches.
 _ENVPOOL_FAMILIES = {
     "envpool.mujoco.dmc": "dm_control",

@@ -85,7 +85,7 @@ def _look_up(name: str, request: Request) -> Task:
             import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from error
-    if catalog.ARMS_AND_HANDS.match(name) and catalog.envpool_registration(name):
+    if catalog.ONLY_IN_ENVPOOL.match(name) and catalog.envpool_registration(name):
         return _envpool(name, request)
     spec = catalog.find_registration(env_id)
     successor = catalog.successor(env_id, spec)
@@ -149,6 +149,8 @@ def _envpool(env_id: str, request: Request) -> Task:
     family, settings = catalog.envpool_registration(env_id) or ("", {})
     if family == "atari":
         return _atari(settings["task"], {"repeat_action_probability": 0.0}, request)
+    if env_id in catalog.DOOM_DUELS:
+        raise UsageError(f"{env_id} is a map for several players. Choose a task with one agent.")
     if "wad_path" in settings:
         # Otherwise any number but zero presses a VizDoom button, so a Gaussian would hold them all.
         request = replace(request, options={"use_combined_action": True, **request.options})
