@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from gymnasium.wrappers import TransformReward
 
 import torchrl_options as tro
@@ -36,8 +36,9 @@ def masks_at(times):
         ({2: NOT_LAST, 3: NOT_FIRST}, [ALL, ALL, NOT_LAST, NOT_FIRST]),
         ({0: NOT_FIRST, 2: NOT_LAST}, [NOT_FIRST, NOT_FIRST, NOT_LAST, ALL]),
         ({3: NOT_LAST, 4: [False] * 3}, [ALL, ALL, ALL, NOT_LAST]),
+        ({4: []}, [ALL] * 4),
     ],
-    ids=["at reset", "only later", "now and then", "empty at the end"],
+    ids=["at reset", "only later", "now and then", "empty at the end", "no values at the end"],
 )
 def test_masks_in_info_are_honoured(times, expected):
     batch, _ = collect(200, info=masks_at(times))
@@ -74,6 +75,10 @@ def test_a_mask_may_be_nested_as_the_actions_are():
         ({"info": masks_at({1: [1, 1, 0, 0]}), "actions": MultiDiscrete([2, 2])}, "allows no"),
         ({"info": masks_at({1: [True] * 4})}, "has 4 values"),
         ({"reward": lambda _: np.ones(2)}, "one number"),
+        ({"info": masks_at({1: [0, -np.inf, 0]})}, "1 for an allowed"),
+        ({"wrappers": [gymnasium.wrappers.NormalizeReward]}, "Leave it out"),
+        ({"wrappers": [gymnasium.wrappers.TimeLimit]}, "refused .*its wrappers.*max_episode_steps"),
+        ({"max_episode_steps": 0}, "positive"),
         ({"reward": lambda _: None}, "one number"),
     ],
 )
@@ -103,6 +108,19 @@ def test_what_cannot_be_used_raises(arguments, message):
 def test_any_single_number_is_a_reward(reward):
     batch, _ = collect(reward=lambda _: reward)
     assert batch["next", "reward"].tolist() == [[[1.0]] * 12] * 2
+
+
+def test_integers_without_bounds_start_near_zero():
+    _, env = collect(50, actions=Box(-np.inf, np.inf, (2,), np.int64))
+    assert np.unique(env.stream.simulator.envs[0].unwrapped.taken).tolist() == [-1, 0, 1]
+
+
+def test_an_agent_for_other_actions_is_refused():
+    for own, other in [(Box(-1, 1, (1,)), Box(16, 28, (1,))), (Discrete(3), Discrete(3, start=1))]:
+        env = tro.make_env("Scripted-v0", actions=own)
+        agent = tro.make_agent(env.observation_spec, env.action_spec)
+        with pytest.raises(tro.UsageError, match="other actions"):
+            tro.evaluate(agent, tro.make_env("Scripted-v0", actions=other), 1)
 
 
 def test_a_task_may_write_to_its_action():

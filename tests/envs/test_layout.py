@@ -1,5 +1,7 @@
 """How a task's observations reach the networks."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -114,12 +116,31 @@ def test_any_other_space_is_refused_by_name(arguments, message):
         tro.make_env("Scripted-v0", **arguments)
 
 
-def test_a_task_that_breaks_its_own_space_is_told_so():
-    def shorten(env):
-        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[:2], None)
+@pytest.mark.parametrize(
+    ("space", "change", "message"),
+    [
+        (VECTOR, lambda seen: seen[:2], r"shape \[3\], but found shape \[2\]"),
+        (Discrete(4), lambda _: 4, "not among the values"),
+        (pixels(6, 6, 3), lambda seen: seen / 255, "uint8, cannot hold"),
+    ],
+)
+def test_a_task_that_breaks_its_own_space_is_told_so(space, change, message):
+    wrapper = partial(gymnasium.wrappers.TransformObservation, func=change, observation_space=None)
+    with pytest.raises(tro.UsageError, match=message):
+        tro.make_env("Scripted-v0", observations=space, wrappers=[wrapper]).reset()
 
-    with pytest.raises(tro.UsageError, match=r"shape \[3\], but found shape \[2\]"):
-        tro.make_env("Scripted-v0", wrappers=[shorten]).reset()
+
+def test_an_entry_may_have_the_name_of_the_joined_vector():
+    _, batch = first_layers(Dict(vector=pixels(5), at=VECTOR))
+    assert sorted(value.shape[-1] for value in batch["observation"].values()) == [3, 5]
+
+
+def test_a_picture_that_a_transform_has_reordered_is_read_anew():
+    env = tro.make_env("Scripted-v0", observations=pixels(8, 8, 3))
+    env = env.append_transform(envs.ToTensorImage(in_keys=["observation"]))
+    agent = tro.make_agent(env.observation_spec, env.action_spec)
+    assert agent.encoder.network[1].in_channels == 3
+    assert agent.normalizer.moments[0].mean[0].shape == (3, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -129,8 +150,9 @@ def test_a_task_that_breaks_its_own_space_is_told_so():
         lambda make: envs.TransformedEnv(make(), envs.CatFrames(2, -1, ["observation"])),
         lambda make: make().append_transform(envs.DTypeCastTransform(torch.float32, torch.float64)),
         lambda make: envs.SerialEnv(2, make),
+        lambda make: make().append_transform(envs.CatTensors(["observation"], "joined")),
     ],
-    ids=["counter", "frames", "cast", "serial"],
+    ids=["counter", "frames", "cast", "serial", "joined"],
 )
 def test_the_request_to_normalise_outlasts_transforms(wrap):
     for normalize in (None, False):

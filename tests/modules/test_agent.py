@@ -89,6 +89,20 @@ def test_a_policy_starts_centred_and_scaled_to_its_bounds(low, high, centre, rad
     assert all(p.grad.isfinite().all() for p in agent.policy.parameters())
 
 
+def test_the_entropy_bonus_leaves_the_mean_alone():
+    agent = scramble(tro.make_agent(OBSERVATIONS, Bounded(-1, 1, (2,)), initial_log_scale=-2.0))
+    tro.AgentPass(agent, inputs()).policies.entropy().sum().backward()
+    assert [n for n, p in agent.named_parameters() if p.grad is not None] == ["policy.log_scale"]
+
+
+@pytest.mark.parametrize(("count", "likeliest"), [(10, 0.9991), (20_000, 0.99)])
+def test_the_floor_leaves_room_for_a_best_action_among_many(count, likeliest):
+    policy = tro.CategoricalOptionPolicy(5, 1, count)
+    policy.logits.bias.data[0] = 100
+    log_probs = policy.get_dist(TensorDict(features=torch.zeros(5))).log_probs
+    assert log_probs.max().exp().item() == pytest.approx(likeliest, abs=1e-5)
+
+
 def test_an_entry_with_equal_bounds_counts_for_nothing():
     spec = Bounded(torch.tensor([3.0]), torch.tensor([3.0]), (1,))
     agent = scramble(tro.make_agent(OBSERVATIONS, spec, 3))

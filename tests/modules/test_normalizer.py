@@ -173,6 +173,16 @@ def test_nor_do_those_of_a_parallel_env_share_a_seed():
     assert not first.equal(second)
 
 
+def test_a_rollout_whose_statistics_are_gone_is_not_passed_over_in_silence():
+    _, agent, collector = build()
+    loss, old = tro.OptionCriticLoss(agent), collector.rollout().clone()
+    for batch in (old, collector.rollout()):
+        loss(batch)
+    loss(collector.rollout())
+    with pytest.warns(UserWarning, match="off-policy"):
+        loss(old)
+
+
 def test_a_batch_without_the_count_is_not_passed_over_in_silence():
     _, agent, collector = build()
     with pytest.warns(UserWarning, match="statistics_count"):

@@ -59,6 +59,9 @@ def test_so_it_must_in_a_batch_without_names(name, with_ids, envs):
     for method in (loss, loss.add_targets):
         with pytest.raises(tro.UsageError, match="along dimension 0"):
             method(torch.stack(batch.unbind(1)))
+    if envs > 1:
+        with pytest.raises(tro.UsageError, match=r"flattened \[time, 4\]"):
+            loss(torch.cat(batch.unbind(1)))
     assert loss(batch[:, :1])["loss_critic"] > 0  # one step of each env is in order
 
 

@@ -126,7 +126,7 @@ def test_a_loaded_agent_also_reads_torchrls_own_gym_env(tmp_path, name):
     assert_close(tro.AgentPass(agent, steps[0]).option_values, values)
 
 
-def test_a_task_learns_equally_well_in_any_units_of_action(tmp_path):
+def test_a_task_learns_equally_well_in_any_units_of_action(tmp_path, capsys):
     scores = []
     for low, high in [(-1, 1), (16, 28), (0, 100)]:
         task = {"low": low, "high": high, "max_episode_steps": 16}
@@ -138,6 +138,18 @@ def test_a_task_learns_equally_well_in_any_units_of_action(tmp_path):
         )
     assert min(scores) > -2.5  # standing still scores -8
     assert scores == pytest.approx([scores[0]] * 3, rel=0.02)
+    moved = ["task.options.low=16", "task.options.high=28"]
+    assert main(["evaluate", str(tmp_path / "-1"), *moved, "--trust"]) == 0
+    assert float(capsys.readouterr().out.split()[1]) > -2.5
+
+
+def test_options_that_move_to_other_bounds_take_those(tmp_path):
+    task = ["task.options.low=-1", "task.options.high=1", "task.options.max_episode_steps=4"]
+    run(tmp_path / "old", "env=tests.tasks:Steer-v0", *task)
+    moved = ["task.options.low=16", "task.options.high=28", f"run_dir={tmp_path / 'new'}"]
+    assert main(["train", f"options_from={tmp_path / 'old'}", *moved, "--trust"]) == 0
+    policy = tro.load_agent(tmp_path / "new").policy
+    assert (policy.bounds.tolist(), policy.units.tolist()) == ([[16], [28]], [[22], [6]])
 
 
 @pytest.fixture

@@ -74,6 +74,11 @@ def test_format_2_gives_the_same_actions_and_resumes(stored, kind):
     assert main(["train", f"options_from={run_dir}", f"run_dir={stored / 'new'}", "--trust"]) == 0
 
 
+def test_format_2_did_not_store_where_indices_start(stored):
+    for command in ("evaluate", "report"):
+        assert main([command, str(stored / "shifted"), "--trust"]) == 0
+
+
 def test_an_agent_of_a_flattened_task_plays_on_make_env(stored):
     def task(observations, actions, **more):
         kinds = {"observations": observations, "actions": actions}

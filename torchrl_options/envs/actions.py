@@ -33,6 +33,10 @@ class ActionSpace:
         """The lowest and the highest action, in the type that an agent gives its actions."""
         low, high = self.low, self.high
         if self.choices is None:
+            if low.dtype.kind != "f" and low.itemsize > 2:  # its type's limits mean "no bound"
+                limits = np.iinfo(low.dtype)
+                low = np.where((low == limits.min) & (low < 0), -np.inf, low)
+                high = np.where(high == limits.max, np.inf, high)
             dtype = np.float16 if low.dtype == np.float16 else _float_type(low, high)
         else:
             # Torch cannot compare its wider unsigned types.
@@ -56,6 +60,13 @@ class ActionSpace:
         """One env's mask, given per entry or joined, as a boolean vector over all the choices."""
         assert self.choices is not None
         joined = _flat(mask)
+        if len(joined) == 0:
+            return np.zeros(self.choices.sum(), bool)
+        if joined.dtype != bool and not ((joined == 0) | (joined == 1)).all():
+            raise UsageError(
+                f"The task's action mask must hold 1 for an allowed value and 0 for a forbidden "
+                f"one, but it starts with {joined[:8].tolist()}."
+            )
         if len(joined) != self.choices.sum():
             raise UsageError(
                 f"The task's action mask has {len(joined)} values, but its {self.space} needs "

@@ -86,7 +86,8 @@ def _check(chosen: Mapping[str, Any]) -> None:
             f"{chosen['frameskip']}, which the vector simulators cannot. Use ALE/<Game>-v5 or "
             "<Game>NoFrameskip-v4, or set the option frameskip=4."
         )
-    if not 0 <= chosen["repeat_action_probability"] <= 1:
+    sticky = chosen["repeat_action_probability"]
+    if not (isinstance(sticky, int | float) and 0 <= sticky <= 1):
         raise UsageError("The Atari option repeat_action_probability must be from 0 to 1.")
     least = {"frameskip": 1, "img_height": 1, "img_width": 1, "noop_max": 0}
     for name, low in (least | {"mode": 0, "difficulty": 0}).items():

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -80,6 +81,9 @@ def make_env(
     if num_envs < 1 or (seed is not None and seed < 0):
         raise UsageError(f"num_envs must be positive and seed not negative: {num_envs}, {seed}.")
     options |= task_options or {}
+    limit = options.get("max_episode_steps")
+    if limit is not None and not (isinstance(limit, Integral) and int(limit) > 0):
+        raise UsageError(f"max_episode_steps must be a positive integer, got {limit!r}.")
     threads = 1 if backend == "parallel" else num_threads
     task = find_task(name, Request(options, wrappers, frame_stack, evaluation, threads))
     choices: dict[str, Any] = {
@@ -101,11 +105,12 @@ def make_env(
     seeds = spread_seed(seed, num_envs, torchrl_worker())
     try:
         return VectorEnv(make_simulator, seeds, preprocessing, library, device)
-    except TypeError as error:
-        if not options:
+    except (TypeError, ValueError, LookupError, AssertionError) as error:
+        given = [f"the options {options}"] * bool(options) + ["its wrappers"] * bool(wrappers)
+        if isinstance(error, UsageError) or not given:
             raise
-        reason = str(error).splitlines()[0]
-        raise UsageError(f"{name} on {library} refused the options {options}: {reason}") from error
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise UsageError(f"{name} on {library} refused {' or '.join(given)}. {reason}") from error
 
 
 def _choose_library(name: str, task: Task, backend: str) -> str:

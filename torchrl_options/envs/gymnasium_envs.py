@@ -1,5 +1,6 @@
 """Steps any Gymnasium task, one instance per env, as Gymnasium's own loop would."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
@@ -10,6 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Discrete
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.catalog import envpool_advice
@@ -158,8 +160,10 @@ def make_gymnasium(
         # Within the spec, an argument cannot clash with one of gymnasium.make's.
         own = replace(spec, kwargs=spec.kwargs | arguments)
         env = gymnasium.make(own, max_episode_steps=limit, disable_env_checker=checker)
+        own_layer = env
         for wrapper in wrappers:
             env = wrapper(env)
+        _check_no_normalizer(env, own_layer)
         return env
 
     builtin = str(spec.entry_point).startswith(("gymnasium.envs.", "ale_py."))
@@ -171,6 +175,22 @@ def make_gymnasium(
         reason = " ".join(str(error).split()).rstrip(".")
         advice = envpool_advice(spec.id)
         raise UsageError(f"{spec.id} needs another package: {reason}.{advice}") from error
+
+
+def _check_no_normalizer(env: gymnasium.Env, registered: gymnasium.Env) -> None:
+    """Refuse one among the wrappers around ``registered``, and warn of one within it."""
+    added = True
+    while isinstance(env, gymnasium.Wrapper):
+        added = added and env is not registered
+        if isinstance(env, NormalizeObservation | NormalizeReward):
+            message = (
+                f"{type(env).__name__} keeps statistics that no checkpoint or evaluation would "
+                "have. Leave it out: observations are normalised and rewards scaled by default."
+            )
+            if added:
+                raise UsageError(message)
+            warnings.warn(message, stacklevel=2)
+        env = env.env
 
 
 def _open(make_one: Callable[[], gymnasium.Env], index: int, opened: ExitStack) -> gymnasium.Env:

@@ -16,6 +16,7 @@ from torchrl.data import Composite, Unbounded
 
 from torchrl_options.envs.specs import Hints, with_hints
 from torchrl_options.errors import UsageError
+from torchrl_options.tracing import is_readable
 
 Observations = dict[NestedKey, Tensor]
 
@@ -46,7 +47,10 @@ class Leaf:
         given = values.shape[len(batch) :]
         if self.categories and given.numel() == len(self.categories):
             owner, value = (table.to(values.device) for table in self._one_hot_table)
-            return values.reshape(*batch, len(self.categories))[..., owner].long() == value
+            one_hot = values.reshape(*batch, len(self.categories))[..., owner].long() == value
+            if is_readable(one_hot) and one_hot.sum() < values.numel():
+                raise self.misfit("an index that is not among the values of its space")
+            return one_hot
         if _squeezed(given) not in (_squeezed(self.shape), _squeezed([self.size])):
             raise self.misfit(f"shape {list(given)}")
         return values.reshape(*batch, self.size)
@@ -190,6 +194,11 @@ class ObservationLayout:
             given = _find(tensordict, ("observation", *entry.name))
             if entry.is_joined(given, batch):
                 frames[entry.key] = given.to(entry.dtype).reshape(*batch, *entry.shape)
+            elif self.flattened and isinstance(given, TensorDictBase):
+                raise UsageError(
+                    "This agent was trained on flattened observations. Give it those, as make_env "
+                    "does with wrappers=[gymnasium.wrappers.FlattenObservation]."
+                )
             else:
                 arrays = [_find_leaf(tensordict, leaf) for leaf in entry.leaves]
                 frames[entry.key] = entry.join(arrays, batch)
@@ -202,9 +211,13 @@ def _gather(raw: Any, leaf: Leaf, dtype: type) -> Tensor:
             values = reduce(getitem, leaf.path, raw)
         else:
             values = np.array([reduce(getitem, leaf.path, each) for each in raw])
-        return torch.from_numpy(values if leaf.categories else values.astype(dtype, copy=False))
+        typed = values if leaf.categories else values.astype(dtype, copy=False)
+        tensor = torch.from_numpy(typed)
     except (LookupError, TypeError, ValueError) as error:
         raise leaf.misfit(f"no such array ({type(error).__name__}: {error})") from error
+    if dtype is np.uint8 and typed is not values and (typed != values).any():
+        raise leaf.misfit(f"{values.dtype} values that its type, uint8, cannot hold")
+    return tensor
 
 
 def _find(tensordict: Any, path: Sequence[str | int]) -> Any:

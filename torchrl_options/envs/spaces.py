@@ -35,7 +35,10 @@ def plan_layout(
     if joined := [_leaf(path, part) for path, part in leaves.items() if path not in apart]:
         hints = Hints(None if normalize is False else "numbers")
         size = sum(leaf.size for leaf in joined)
-        planned.append(Entry(("vector",), tuple(joined), (size,), hints))
+        name = "vector"
+        while any(path[0] == name for path in apart):
+            name += "_"
+        planned.append(Entry((name,), tuple(joined), (size,), hints))
     if len(planned) == 1:
         planned = [replace(planned[0], name=())]
     return ObservationLayout(tuple(planned), frame_stack)

@@ -1,7 +1,7 @@
 """What an observation's spec tells an agent beyond its shape and type."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -45,22 +45,27 @@ def guess_hints(shape: Sequence[int], uint8: bool) -> Hints:
 
 def hints_of(spec: TensorSpec) -> Hints:
     """The hints that :func:`make_env` gave one env's ``spec``; for any other spec, a guess."""
-    if isinstance(spec, HintedSpec):
+    if not isinstance(spec, Bounded | Unbounded):
+        return Hints()
+    guess = guess_hints(spec.shape, spec.dtype == torch.uint8)
+    if not isinstance(spec, HintedSpec):
+        return guess
+    if spec.shape[-len(spec.hinted_shape) :] == spec.hinted_shape:
         return spec.hints
-    if isinstance(spec, Bounded | Unbounded):
-        return guess_hints(spec.shape, spec.dtype == torch.uint8)
-    return Hints()
+    # A transform has reshaped it.
+    return replace(guess, normalize=spec.hints.normalize and ("numbers", "channels")[guess.image])
 
 
-def with_hints(spec: Unbounded, hints: Hints) -> Unbounded:
-    """Make ``spec`` carry ``hints``. TorchRL's constructor would undo a subclass."""
-    spec.__class__, spec.hints = HintedSpec, hints
+def with_hints(spec: Unbounded, hints: Hints, shape: torch.Size | None = None) -> Unbounded:
+    """Make ``spec`` carry ``hints`` on one env's ``shape``, which by default is its own."""
+    spec.__class__ = HintedSpec  # TorchRL's constructor would undo a subclass
+    spec.hints, spec.hinted_shape = hints, spec.shape if shape is None else shape
     return spec
 
 
 def _keeping_hints(method: Callable[..., Unbounded]) -> Callable[..., Unbounded]:
     def keep(spec: "HintedSpec", *arguments: Any, **settings: Any) -> Unbounded:
-        return with_hints(method(spec, *arguments, **settings), spec.hints)
+        return with_hints(method(spec, *arguments, **settings), spec.hints, spec.hinted_shape)
 
     return keep
 
@@ -69,6 +74,7 @@ class HintedSpec(Unbounded):
     """An unbounded spec whose hints outlast the copies that envs and transforms make of it."""
 
     hints: Hints
+    hinted_shape: torch.Size
     clone = _keeping_hints(Unbounded.clone)
     expand = _keeping_hints(Unbounded.expand)
     squeeze = _keeping_hints(Unbounded.squeeze)

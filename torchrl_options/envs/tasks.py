@@ -169,6 +169,12 @@ def _pool(env_id: str, request: Request, fallback_limit: int | None = None) -> S
 def _registered_atari(spec: EnvSpec, request: Request) -> Task:
     settings: dict[str, Any] = spec.kwargs | {"max_episode_steps": spec.max_episode_steps}
     wrapped = request.wrappers or spec.additional_wrappers
+    if request.wrappers:
+        warnings.warn(
+            f"With wrappers, {spec.id} runs as Gymnasium gives it, with no Atari preprocessing. "
+            "gymnasium.wrappers.AtariPreprocessing adds that.",
+            stacklevel=2,
+        )
     if wrapped or atari.needs_gymnasium({**settings, **request.options}):
         return _gymnasium(spec, request, prefer_envpool=False)
     if "NoFrameskip" in spec.id and settings.get("frameskip") == 1:

@@ -16,6 +16,7 @@ from torchrl_options.envs.layout import ObservationLayout, Observations
 from torchrl_options.envs.normalization import RunningMoments
 from torchrl_options.envs.seeds import spread_seed
 from torchrl_options.envs.simulator import SimulatorFactory
+from torchrl_options.envs.specs import Hints, with_hints
 from torchrl_options.envs.stream import Preprocessing, Stream
 from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
 
@@ -52,7 +53,9 @@ class VectorEnv(EnvBase):
         self.is_closed = False
 
         flag = Categorical(2, (1,), dtype=torch.bool)
-        own = {"is_init": flag, RAW_RETURN: Unbounded((1,)), GAME_OVER: flag}
+        normalize = any(entry.hints.normalize for entry in self.layout.entries)
+        score = with_hints(Unbounded((1,)), Hints("numbers" if normalize else None))
+        own = {"is_init": flag, RAW_RETURN: score, GAME_OVER: flag}
         if simulator.action_mask is not None:
             own["action_mask"] = Categorical(2, simulator.action_mask.shape[1:], dtype=torch.bool)
         if simulator.success is not None:

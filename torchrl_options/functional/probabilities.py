@@ -82,8 +82,8 @@ def clipped_gaussian_entropy(
 ) -> Tensor:
     """Entropy of a diagonal Gaussian that is clipped to ``bounds``, and so has a mass on each.
 
-    It peaks where the scale is about the bounds' radius, so a bonus on it cannot inflate the
-    scale without end, and it falls as the mean leaves the bounds.
+    For a centred mean it peaks where the scale is 1.5 times the bounds' radius, so a bonus on it
+    cannot inflate the scale without end.
 
     Args:
         loc: the means, ``[*batch, n]``.

@@ -19,6 +19,7 @@ from torchrl_options.modules.normalizer import Normalizer
 from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.modules.steady import mode_dependent_layers
 from torchrl_options.ranks import Ranks
+from torchrl_options.tracing import is_readable
 
 OPTION_PARTS = ("normalizer", "encoder", "policy", "termination")
 
@@ -134,7 +135,20 @@ class OptionAgent(KeyedModule):
                 stacklevel=2,
             )
             return
-        new = taken_with == self.normalizer.count
+        new, stale = (
+            taken_with == self.normalizer.count,
+            taken_with < self.normalizer.previous_count,
+        )
+        if (
+            stale.is_cpu
+            and is_readable(stale)
+            and (stale if valid is None else stale & valid).any()
+        ):
+            warnings.warn(
+                "The batch has steps from before the last two rollouts, whose observation "
+                "statistics are gone, so the loss is off-policy. Use each rollout before the next.",
+                stacklevel=2,
+            )
         if self.preprocessor is not None:
             steps = self.preprocessor(steps.exclude("next").copy())
         self.normalizer.update(steps, new if valid is None else new & valid, ranks)

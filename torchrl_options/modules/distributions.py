@@ -195,7 +195,9 @@ class GaussianActions:
 
     def entropy(self) -> Tensor:
         radius = 1.0 if self.units is None else self.units[1]
-        return functional.clipped_gaussian_entropy(self.loc, self.scale, self.bounds, radius)
+        # A bonus would draw a narrow policy's mean to a bound, whose mass outweighs any density.
+        loc = self.loc.detach()
+        return functional.clipped_gaussian_entropy(loc, self.scale, self.bounds, radius)
 
     def hellinger(self, other: "GaussianActions") -> Tensor:
         return functional.hellinger_gaussian(self.loc, self.scale, other.loc, other.scale)

@@ -43,7 +43,7 @@ def make_agent(
     eps_init: float = 0.01,
     eps_end: float | None = None,
     annealing_num_steps: int = 1_000_000,
-    min_prob: float = 1e-4,
+    min_prob: float | None = None,
     state_dependent_scale: bool = False,
     initial_log_scale: float = -0.5,
     autocast_dtype: torch.dtype | None = None,
@@ -71,7 +71,8 @@ def make_agent(
         width: scales the channels of the image encoders.
         selector: ``epsilon_greedy``, with the next three arguments, or ``softmax``. Or your own
             module, or its class, which is called with the feature and option counts.
-        min_prob: the least probability of a discrete action.
+        min_prob: the least probability of a discrete action; by default 1e-4, or less if there
+            are over 100 actions.
         state_dependent_scale: compute a Gaussian policy's scale from the features.
         initial_log_scale: the logarithm of that scale at the start, where the bounds are ±1.
         autocast_dtype: run the encoders in this precision, such as ``torch.bfloat16``.
@@ -117,9 +118,8 @@ def make_agent(
         return module, size
 
     takes_bytes = None if own is None else own.takes_bytes
-    parts: dict[str, Any] = {
-        "normalizer": spaces.fitting_normalizer(entries, normalize_observations, takes_bytes, keys)
-    }
+    normalizer = spaces.fitting_normalizer(spec, entries, normalize_observations, takes_bytes, keys)
+    parts: dict[str, Any] = {"normalizer": normalizer}
     parts["encoder"], size = make_encoder(keys.features, "")
     gaussian = {
         "state_dependent_scale": state_dependent_scale,

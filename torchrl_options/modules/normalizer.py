@@ -46,6 +46,7 @@ class Normalizer(KeyedModule):
     """
 
     count: Tensor
+    previous_count: Tensor
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class Normalizer(KeyedModule):
             for spec in specs.values()
         )
         self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("previous_count", torch.tensor(0))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         taken_with = tensordict.get(self.tensor_keys.statistics_count, None)
@@ -78,6 +80,7 @@ class Normalizer(KeyedModule):
         added = ranks.sum(counted.sum())
         if added.is_cpu and is_readable(added) and not added:  # on a GPU, a look would be a wait
             return
+        self.previous_count.copy_(self.count.where(added > 0, self.previous_count))
         total = self.count.add_(added).double()
         for key, moments in zip(self.in_keys, self.moments, strict=True):
             if key not in self.fixed:

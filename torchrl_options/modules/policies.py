@@ -69,7 +69,8 @@ class CategoricalOptionPolicy(OptionPolicy):
     """One softmax policy per option. It honours ``action_mask`` where the input has one.
 
     Args:
-        min_prob: the least probability of an allowed action, in acting and learning alike.
+        min_prob: the least probability of an allowed action, in acting and learning alike. By
+            default it is 1e-4, or less where that would take over 1% of the probability.
         one_hot_dtype: write actions as one-hot vectors of this type instead of as indices.
         shared_head: make each option's logits an offset from common ones.
 
@@ -87,15 +88,14 @@ class CategoricalOptionPolicy(OptionPolicy):
         num_options: int,
         num_actions: int,
         *,
-        min_prob: float = 1e-4,
+        min_prob: float | None = None,
         one_hot_dtype: torch.dtype | None = None,
         shared_head: bool = False,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(in_features, num_options, num_actions, keys)
-        _check_floor(min_prob, num_actions)
         self.sizes = [num_actions]
-        self.min_prob = min_prob
+        self.min_prob = _floor(min_prob, max(self.sizes))
         self.one_hot_dtype = one_hot_dtype
         self.logits = OptionHead(in_features, (num_options, num_actions), HEAD_GAIN, shared_head)
 
@@ -130,7 +130,7 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
         num_options: int,
         sizes: Sequence[int],
         *,
-        min_prob: float = 1e-4,
+        min_prob: float | None = None,
         one_hot: bool = False,
         dtype: torch.dtype = torch.int64,
         shape: Sequence[int] | None = None,
@@ -139,9 +139,8 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
         keys: Keys | None = None,
     ) -> None:
         super().__init__(in_features, num_options, sum(sizes), keys)
-        _check_floor(min_prob, max(sizes))
         self.sizes = list(sizes)
-        self.min_prob = min_prob
+        self.min_prob = _floor(min_prob, max(self.sizes))
         self.one_hot = one_hot
         self.dtype = dtype
         self.shape = None if shape is None else tuple(shape)
@@ -244,9 +243,12 @@ def _units(bounds: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.stack([centre, (high / 2 - low / 2).where(both & (low < high), 1.0)])
 
 
-def _check_floor(min_prob: float, choices: int) -> None:
+def _floor(min_prob: float | None, choices: int) -> float:
+    if min_prob is None:
+        return min(1e-4, 0.01 / choices)
     if not 0 <= min_prob * choices < 1:
         raise UsageError(f"min_prob must be in [0, 1/{choices}), got {min_prob}.")
+    return min_prob
 
 
 def _mask(policy: OptionPolicy, tensordict: TensorDictBase) -> Tensor | None:

@@ -19,7 +19,7 @@ from torchrl.data import (
     Unbounded,
 )
 
-from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, hints_of
+from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, HintedSpec, hints_of
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS, Keys
 from torchrl_options.modules import encoders, image_encoders, policies
@@ -70,6 +70,7 @@ def entries_under(spec: Composite, parents: Sequence[NestedKey]) -> dict[NestedK
 
 
 def fitting_normalizer(
+    spec: Composite,
     entries: dict[NestedKey, TensorSpec],
     normalize: bool | None,
     takes_bytes: bool | None,
@@ -81,10 +82,13 @@ def fitting_normalizer(
         takes_bytes: whether a user's encoder accepts uint8; None for a built-in one. If it does,
             it gets them as they are by default. If not, they are at least scaled to [0, 1].
     """
-    measured = {k: spec for k, spec in entries.items() if isinstance(spec, Bounded | Unbounded)}
-    in_bytes = [key for key, spec in measured.items() if spec.dtype == torch.uint8]
+    measured = {k: each for k, each in entries.items() if isinstance(each, Bounded | Unbounded)}
+    in_bytes = [key for key, each in measured.items() if each.dtype == torch.uint8]
     if normalize is None:
-        asking = [key for key, spec in measured.items() if hints_of(spec).normalize]
+        # An entry that a transform has made anew follows its env, whose wish raw_return carries.
+        env = spec.get(RAW_RETURN, None)
+        own = {k: each if isinstance(each, HintedSpec) else env for k, each in measured.items()}
+        asking = [key for key in measured if hints_of(own[key]).normalize]
         running = [key for key in asking if not (takes_bytes and key in in_bytes)]
     else:
         running = list(measured) * normalize
@@ -126,7 +130,7 @@ def fitting_encoder(
 
 
 def fitting_policy(
-    spec: TensorSpec, min_prob: float, gaussian: dict[str, Any], **common: Any
+    spec: TensorSpec, min_prob: float | None, gaussian: dict[str, Any], **common: Any
 ) -> policies.OptionPolicy:
     """The policy for one environment's action ``spec``."""
     kind = type(spec)
@@ -157,7 +161,8 @@ def fitting_policy(
             )
     raise UsageError(
         f"Unsupported action spec: {kind.__name__} of shape {list(spec.shape)} per env. An action "
-        "must be one tensor of real numbers, of integers within bounds, or of one-hot vectors."
+        "must be one tensor of real numbers, of integers within bounds, or of one-hot vectors. "
+        "For a Gymnasium task, use make_env or GymEnv(..., categorical_action_encoding=True)."
     )
 
 

@@ -1,6 +1,7 @@
 """Checked access to the entries of a batch."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -115,29 +116,36 @@ class Batch:
             self._check_time_is_last(pairs, follows)
         return pad(~follows, (0, 1), value=True)
 
-    def _follows(self, pairs: Sequence[tuple[Tensor, Tensor]], dim: int) -> Tensor:
-        """For each step but the last along ``dim``, whether the next one there continues it."""
-        follows = ~_earlier(self.done, dim) & ~_later(self.is_init, dim)
+    def _follows(self, pairs: Sequence[tuple[Tensor, Tensor]], dim: int, gap: int = 1) -> Tensor:
+        """For each step, whether the one ``gap`` places further along ``dim`` continues it."""
+        earlier, later = partial(_earlier, dim=dim, gap=gap), partial(_later, dim=dim, gap=gap)
+        follows = ~earlier(self.done) & ~later(self.is_init)
         for after, before in pairs:
             after, before = (value.reshape(*self.tensordict.shape, -1) for value in (after, before))
-            differs = _earlier(after, dim) != _later(before, dim)
+            differs = earlier(after) != later(before)
             follows = follows & (differs.byte().amax(-1) == 0)  # ten times faster than any()
         if (valid := self.valid) is not None:
-            follows = follows & _earlier(valid, dim) & _later(valid, dim)
+            follows = follows & earlier(valid) & later(valid)
         return follows
 
     def _check_time_is_last(self, pairs: Sequence[tuple[Tensor, Tensor]], follows: Tensor) -> None:
-        """Raise if the steps make up episodes along another dimension, and not along the last."""
+        """Raise if the steps make up episodes in another order, and not along the last axis."""
 
-        def unbroken(follows: Tensor, dim: int) -> bool:
-            restarts = _earlier(self.done, dim) & _later(self.is_init, dim)
+        def unbroken(follows: Tensor, dim: int, gap: int) -> bool:
+            restarts = _earlier(self.done, dim, gap) & _later(self.is_init, dim, gap)
             return follows.numel() > 0 and (follows | restarts).float().mean().item() > 0.9
 
-        last = self.tensordict.ndim - 1
-        for dim in () if last == 0 or unbroken(follows, last) else range(last):
-            across = self._follows(pairs, dim)
-            if across.any() and unbroken(across, dim):
-                raise self._time_not_last(f"has its steps in order along dimension {dim}")
+        last, length = self.tensordict.ndim - 1, self.tensordict.shape[-1]
+        if unbroken(follows, last, 1):
+            return
+        orders = {(dim, 1): f"has its steps in order along dimension {dim}" for dim in range(last)}
+        for envs in range(2, length // 2 + 1):
+            if length % envs == 0:
+                orders[last, envs] = f"is a flattened [time, {envs}] batch"
+        for (dim, gap), found in orders.items():
+            across = self._follows(pairs, dim, gap)
+            if across.any() and unbroken(across, dim, gap):
+                raise self._time_not_last(found)
 
     def _time_not_last(self, found: str) -> UsageError:
         return UsageError(
@@ -146,9 +154,9 @@ class Batch:
         )
 
 
-def _earlier(values: Tensor, dim: int) -> Tensor:
-    return values.narrow(dim, 0, values.shape[dim] - 1)
+def _earlier(values: Tensor, dim: int, gap: int) -> Tensor:
+    return values.narrow(dim, 0, values.shape[dim] - gap)
 
 
-def _later(values: Tensor, dim: int) -> Tensor:
-    return values.narrow(dim, 1, values.shape[dim] - 1)
+def _later(values: Tensor, dim: int, gap: int) -> Tensor:
+    return values.narrow(dim, gap, values.shape[dim] - gap)

@@ -8,12 +8,14 @@ import torch
 from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
+from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.layout import Observations
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys
+from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.training.compilation import Compiled, TensorFunction
 
 _AGENT_OUTPUTS = ("option", "option_started", "action", "action_log_prob")
@@ -199,3 +201,21 @@ def _check_fit(env: VectorEnv, agent: OptionAgent) -> None:
             "with the entries and wrappers that the agent was built for. If a transform writes "
             "what is missing, use torchrl.collectors.Collector."
         )
+    if not _gives_actions_of(agent.policy, env.stream.actions):
+        raise UsageError(
+            f"The agent was built for other actions than this task's {env.stream.actions.space}. "
+            "To move a run's agent to other bounds, use the command evaluate or options_from."
+        )
+
+
+def _gives_actions_of(policy: OptionPolicy, actions: ActionSpace) -> bool:
+    low, high = (bound.flatten().double() for bound in actions.tensor_bounds())
+    if policy.sizes:
+        starts = getattr(policy, "starts", None)
+        first = torch.zeros(len(policy.sizes)) if starts is None else starts.cpu()
+        own = torch.stack([first, first + torch.tensor(policy.sizes) - 1]).double()
+    elif (bounds := getattr(policy, "bounds", None)) is not None:
+        own = bounds.cpu().double()
+    else:
+        return True
+    return own.shape[1:] == low.shape and own.clamp(low, high).allclose(own)

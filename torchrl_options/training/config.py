@@ -36,7 +36,7 @@ class AgentConfig:
     eps_init: float = 0.01
     eps_end: float | None = None
     annealing_num_steps: int = 1_000_000
-    min_prob: float = 1e-4
+    min_prob: float | None = None
     state_dependent_scale: bool = False
     initial_log_scale: float = -0.5
 

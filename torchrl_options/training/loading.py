@@ -44,19 +44,37 @@ def agent_from_settings(
     return make_agent(observation_spec, action_spec, **plugins.instantiate(arguments), **more)
 
 
-def read_agent(states: Mapping[str, Any], trust: bool) -> OptionAgent:
-    """A checkpoint's agent as it was trained, which takes the entries of its layout, stacked."""
+def read_agent(states: Mapping[str, Any], trust: bool, env: VectorEnv | None = None) -> OptionAgent:
+    """A checkpoint's agent as it was trained, which takes the entries of its layout, stacked.
+
+    With an ``env``, it gives that env's actions, whose bounds may differ from those in training.
+    """
     recipe = states["recipe"]
     arguments = dict(recipe["arguments"])
     plugins.check_trust(plugins.targets(arguments), trust)
-    spec, (low, high) = read_layout(states).spec(), recipe["action_bounds"]
+    spec = read_layout(states).spec()
+    low, high = recipe["action_bounds"] if env is None else env.stream.actions.tensor_bounds()
     if recipe["action_mask"]:
         choices = int((high.long() - low.long() + 1).sum())
         spec["action_mask"] = Categorical(2, (choices,), dtype=torch.bool)
     with torch.random.fork_rng(devices=[]):
         agent = agent_from_settings(spec, bounded_spec(low, high), arguments)
-    agent.load_state_dict(states["agent"])
+    try:
+        agent.load_state_dict(_within_own_bounds(agent, states["agent"]))
+    except RuntimeError as error:
+        raise UsageError(
+            "The stored weights do not fit the agent that this task and these settings give. Keep "
+            f"the run's observations and number of actions. ({str(error).splitlines()[-1].strip()})"
+        ) from error
     return agent
+
+
+def _within_own_bounds(agent: OptionAgent, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """The ``weights``, but with the agent's own action bounds and units where those differ."""
+    own, stored = agent.state_dict().get("policy.bounds"), weights.get("policy.bounds")
+    if own is None or stored is None or own.shape != stored.shape or own.allclose(stored.to(own)):
+        return dict(weights)
+    return {**weights, "policy.bounds": own, "policy.units": agent.policy.units}
 
 
 def take_options(run_dir: str, states: Mapping[str, Any], agent: OptionAgent) -> None:
@@ -64,7 +82,7 @@ def take_options(run_dir: str, states: Mapping[str, Any], agent: OptionAgent) ->
     parts = agent.option_parts()
     if states["recipe"]["arguments"]["num_options"] == 1:
         raise UsageError(f"{run_dir} trained a flat agent, so it has no options to choose among.")
-    stored = states["agent"].items()
+    stored = _within_own_bounds(agent, states["agent"]).items()
     try:
         parts.load_state_dict({k: v for k, v in stored if k.split(".")[0] in OPTION_PARTS})
     except RuntimeError as error:

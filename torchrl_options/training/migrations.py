@@ -33,7 +33,8 @@ def checkpoint_from_2(states: dict[str, Any]) -> dict[str, Any]:
     moments = states["env"]["_extra_state"].pop("observations")
     if recipe["normalize_observations"]:
         scale = (moments["squares"] / moments["count"] + 1e-8).sqrt()
-        agent["normalizer.count"] = moments["count"].round().long()
+        for name in ("count", "previous_count"):
+            agent[f"normalizer.{name}"] = moments["count"].round().long()
         for name, values in {"mean": moments["mean"], "scale": scale}.items():
             stacked = values.tile(recipe["frame_stack"]).float()
             agent[f"normalizer.moments.0.{name}"] = torch.stack([stacked, stacked])

@@ -29,8 +29,9 @@ class TrainedRun:
         self.config = config
         states = checkpoints.read_checkpoint(run_dir)
         self.frames = states["progress"]["frames"]
-        self.agent = loading.read_agent(states, trust).to(choose_device(config.device))
         self._layout = loading.read_layout(states)
+        with self.env(1) as env:
+            self.agent = loading.read_agent(states, trust, env).to(choose_device(config.device))
 
     @contextmanager
     def env(
