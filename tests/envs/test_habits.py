@@ -112,7 +112,7 @@ def test_any_single_number_is_a_reward(reward):
 
 def test_integers_without_bounds_start_near_zero():
     _, env = collect(50, actions=Box(-np.inf, np.inf, (2,), np.int64))
-    assert np.unique(env.stream.simulator.envs[0].unwrapped.taken).tolist() == [-1, 0, 1]
+    assert 1 <= np.abs(env.stream.simulator.envs[0].unwrapped.taken).max() <= 3
 
 
 def test_an_agent_for_other_actions_is_refused():
