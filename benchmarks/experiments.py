@@ -54,7 +54,7 @@ def flat_ppo(env: str) -> list[Job]:
 
 UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
 MUJOCO = " ".join(published.TASKS)
-FIRST_TASKS = "MiniGrid-DoorKey-5x5-v0 PointMaze_UMaze-v3 CartpoleSwingup-v1"
+MAZES = "MiniGrid-DoorKey-5x5-v0 PointMaze_UMaze-v3"
 BRIEF = "eval_episodes=16"
 TUNED_A2C = {
     "Hopper-v5": "agent.initial_log_scale=-0.5",
@@ -70,8 +70,10 @@ BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
     "first_tasks": [
-        *grid("ppo balanced_options", FIRST_TASKS, range(5)),
-        *grid("oc_hd idaac", FIRST_TASKS, range(1)),
+        *grid("ppo balanced_options", MAZES, range(5)),
+        *grid("oc_hd idaac", MAZES, range(1)),
+        *grid("ppo balanced_options", "CartpoleSwingup-v1", UNSEEN),
+        *grid("oc_hd idaac", "CartpoleSwingup-v1", UNSEEN[:1]),
     ],
     "paper_mujoco": grid("a2c oc oc_hd", MUJOCO, range(5), BRIEF),
     "tuned_a2c": [

@@ -1,2 +1,2 @@
 # @package _global_
-total_frames: 1_000_000
+total_frames: 2_000_000
