@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import digests, published, tables
-from torchrl_options.cli.compose import compose_config
+from torchrl_options.cli.sweeps import compose_config
 
 
 class Job(NamedTuple):
@@ -48,7 +48,7 @@ def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}")
 def flat_ppo(env: str) -> list[Job]:
     """PPO with the discount and the initial noise that balanced options have on this task."""
     config = compose_config("algo=balanced_options", f"env={env}")
-    gamma, noise = config.loss.gamma, config.agent.initial_log_scale
+    gamma, noise = config.loss["gamma"], config.agent["initial_log_scale"]
     return grid("ppo", env, UNSEEN, f"{BRIEF} loss.gamma={gamma} agent.initial_log_scale={noise}")
 
 
@@ -61,8 +61,8 @@ TUNED_A2C = {
     "Swimmer-v5": "agent.initial_log_scale=-0.5 loss.gamma=0.98",
 }
 ABLATIONS = {
-    "no balance": "auxiliary.balance_coeff=null",
-    "no duration": "auxiliary.duration_coeff=null",
+    "no balance": "loss.balance_coeff=null",
+    "no duration": "loss.duration_coeff=null",
     "no Hellinger": "loss.hellinger_coeff=0",
     "no shared heads": "agent.shared_heads=false",
 }

@@ -13,9 +13,10 @@ from torchrl.envs.utils import make_composite_from_td
 
 import torchrl_options as tro
 from benchmarks.meter import Tick
-from torchrl_options.cli.compose import compose_config
-from torchrl_options.training.build import build_env, build_learner, set_threads
-from torchrl_options.training.loop import Run
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.runs.build import build_learner, build_loss, set_threads
+from torchrl_options.runs.environments import open_env
+from torchrl_options.runs.loop import Run
 
 
 def command(tick: Tick, overrides: str) -> None:
@@ -29,8 +30,7 @@ def command(tick: Tick, overrides: str) -> None:
 def update_alone(tick: Tick, overrides: str, image_size: int) -> None:
     """The update on one fixed rollout, whose images are enlarged to ``image_size``."""
     config = compose_config(*overrides.split())
-    env = build_env(config)
-    set_threads(config, env)
+    env = open_env(config)
     small = tro.make_agent(env.observation_spec, env.action_spec, encoder="impala")
     rollout = tro.LeanCollector(env, small, config.frames_per_batch).rollout()
     zoom = image_size // env.layout.entries[0].shape[0]
@@ -39,7 +39,8 @@ def update_alone(tick: Tick, overrides: str, image_size: int) -> None:
     spec = make_composite_from_td(rollout[:, 0].select("observation"), unsqueeze_null_shapes=False)
     dtype = torch.bfloat16 if config.precision == "bfloat16" else None
     agent = tro.make_agent(spec, env.action_spec, encoder="impala", autocast_dtype=dtype)
-    learner = build_learner(config, env, agent)
+    set_threads(config, agent)
+    learner = build_learner(config, build_loss(config, agent), rollout[:, :2])
     for updates in count(1):
         learner.update(rollout, 0.0)
         learner.pop_metrics()  # waits for the device

@@ -1,6 +1,9 @@
+from copy import deepcopy
+
 import torch
 
 from torchrl_options import LeanCollector, make_agent, make_env
+from torchrl_options.runs.build import build_learner, build_loss
 
 
 def scramble(module, scale=0.3):
@@ -36,3 +39,12 @@ def parts_reached(value, parts):
         for name, part in parts.items()
         if any(gradient.any() for gradient in gradients(value, part.parameters()))
     }
+
+
+def learner_of(config, env, agent, ranks=None):
+    """The learner that a run with ``config`` would give ``agent``."""
+    loss = build_loss(config, agent)
+    loss.ranks = ranks or loss.ranks
+    with torch.random.fork_rng(devices=[]):
+        example = LeanCollector(env, deepcopy(agent), 2 * env.batch_size[0]).rollout()
+    return build_learner(config, loss, example)

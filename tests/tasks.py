@@ -20,7 +20,7 @@ OBSERVATIONS = {
     "channels_first": Box(0, 255, (2, 36, 36), np.uint8),
     "channels_last": Box(0, 255, (36, 36, 2), np.uint8),
 }
-# Of the runs in training/fixtures.
+# Of the runs in runs/fixtures.
 STORED = {
     "grey": Box(0, 255, (6, 6), np.uint8),
     "pictured": Dict(

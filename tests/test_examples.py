@@ -41,8 +41,8 @@ def test_ten_lines_turn_ppo_into_an_option_learner():
 )
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("torchrl_options.training.report.SAMPLE_STEPS", 60)
-    monkeypatch.setattr("torchrl_options.training.report.FORCED_STEPS", 32)
+    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 60)
+    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
     names = {}
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":

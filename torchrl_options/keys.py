@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensordict import NestedKey
+from tensordict import NestedKey, unravel_key
 
 
 @dataclass
@@ -55,6 +55,12 @@ class Keys(BatchKeys):
     option_values: NestedKey = "option_values"  # float [*batch, K]
     option_probs: NestedKey = "option_probs"  # float [*batch, K]
     termination: NestedKey = "termination"  # float [*batch, K]
+
+
+def key_path(key: NestedKey) -> tuple:
+    """A key as a flat tuple of names."""
+    key = unravel_key(key)
+    return (key,) if isinstance(key, str) else key
 
 
 # Written under "next" by the environments of ``make_env``.

@@ -1,4 +1,6 @@
-"""Tells checks on a tensor's values whether they can run."""
+"""What the graph that torch records means for checks on a tensor."""
+
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -10,3 +12,16 @@ def is_readable(tensor: Tensor) -> bool:
     if torch.compiler.is_compiling() or get_proxy_mode() is not None or tensor.is_meta:
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def parameters_behind(values: Iterable[Tensor]) -> set[Tensor]:
+    """The leaves that a backward pass from ``values`` would reach."""
+    pending, seen, leaves = [value.grad_fn for value in values], set(), set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                leaves.add(node.variable)
+    return leaves

@@ -24,8 +24,8 @@ OPTIONS = {"use_over_training", "use", "switches", "distances", "features", "for
 
 @pytest.fixture(autouse=True)
 def short_samples(monkeypatch):
-    monkeypatch.setattr("torchrl_options.training.report.SAMPLE_STEPS", 40)
-    monkeypatch.setattr("torchrl_options.training.report.FORCED_STEPS", 32)
+    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 40)
+    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
     monkeypatch.setattr("torchrl_options.cli.commands.VIDEO_STEPS", 12)
 
 
@@ -46,10 +46,13 @@ def read_table(path):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("env=FourRooms agent.num_options=16", OPTIONS | {"map_policy", "map_termination"}),
+        (
+            "env=FourRooms agent.num_options=16",
+            OPTIONS | {"map_policy", "map_termination", "places"},
+        ),
         (
             "env=Swimmer-v5 task.options.max_episode_steps=30 backend=envpool",
-            OPTIONS | {"reward_components"},
+            OPTIONS | {"reward_components", "places"},
         ),
         ("env=PongNoFrameskip-v4 task.options.max_episode_steps=30", OPTIONS),
         ("env=Corridor algo=idaac", set()),

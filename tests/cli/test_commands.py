@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from torchrl_options.cli.compose import compose_config, plan_jobs, to_yaml
 from torchrl_options.cli.main import main
+from torchrl_options.cli.sweeps import compose_config, plan_jobs
 
 SMALL = ["env=CartPole-v1", "total_frames=1.6e2", "eval_episodes=2"]
 
@@ -75,13 +75,16 @@ def test_multirun_gives_each_run_its_folder(tmp_path):
         ("agent.encoder=nature", "images"),
         ("algo=ppo update.minibatches=7", "must divide"),
         ("algo=daac agent.shared_encoder=true", "separate value network"),
-        ("algo=ppo value_optimizer.lr=0.1", "Add update.separate_critic=true"),
-        ("algo=ppo auxiliary.balance_coeff=1", "Add agent.num_options"),
-        ("algo=dac auxiliary.target_duration=50", "Add auxiliary.duration_coeff"),
-        ("algo=dac loss.hellinger_target=0.5", "Add loss.hellinger_coeff"),
-        ("algo=dac agent.eps_init=0.5", "not ε-greedy"),
-        ("algo=dac update.value_every=4", "Add update.value_epochs"),
-        ("algo=daac discriminator_optimizer.lr=0.1", "no discriminator"),
+        ("algo=a2c loss.deliberation_cost=5", "would do nothing"),
+        ("loss.critic_coeff=-1", "negative"),
+        ("algo=ppo termination_optimizer.lr=0.1", "would do nothing"),
+        ("algo=ppo loss.balance_coeff=1", "Unknown setting"),
+        ("algo=balanced_options loss.duration_coeff=0 loss.target_duration=50", "would do nothing"),
+        ("algo=dac loss.hellinger_target=0.5", "would do nothing"),
+        ("algo=dac agent.eps_init=0.5", "SoftmaxSelector"),
+        ("algo=dac update.value_every=4", "update.value_epochs"),
+        ("algo=daac discriminator_optimizer.lr=0.1", "would do nothing"),
+        ("terms.critc=null", "Did you mean 'critic'"),
         ("device=cuda:99", "device=auto"),
         ("loss.entropy_coeff=nan", "finite"),
         ("agent.hidden_sizes=[0]", "positive"),
@@ -94,7 +97,6 @@ def test_multirun_gives_each_run_its_folder(tmp_path):
         ("-m seed=0,1 hydra/launcher=nowhere", "sweeps"),
         ("absent.yaml", "absent.yaml"),
         ("resume=nowhere", "not a run folder"),
-        ("resume=nowhere seed=1", "keeps its seed"),
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(
@@ -167,18 +169,26 @@ def test_the_hellinger_papers_stated_settings():
     atari = compose_config("algo=oc_hd", "env=MsPacmanNoFrameskip-v4")
     mujoco = compose_config("algo=oc_hd", "env=Hopper-v5")
     for config in (atari, mujoco):
-        assert (config.num_envs, config.rollout_length, config.optimizer.name) == (16, 5, "rmsprop")
-        assert (config.agent.num_options, config.agent.eps_init) == (4, 0.01)
-    assert (atari.total_frames, atari.agent.encoder, atari.agent.min_prob) == (1e7, "nature", 1e-4)
+        assert (config.num_envs, config.rollout_length, config.optimizer["name"]) == (
+            16,
+            5,
+            "rmsprop",
+        )
+        assert (config.agent["num_options"], config.agent["eps_init"]) == (4, 0.01)
+    assert (atari.total_frames, atari.agent["encoder"], atari.agent["min_prob"]) == (
+        1e7,
+        "nature",
+        1e-4,
+    )
     assert (mujoco.total_frames, mujoco.task.frame_stack) == (2e6, 4)
 
 
 def test_mujoco_presets_reach_the_critics_optimiser_and_single_tasks():
     hopper, walker = (compose_config("algo=oc_hd", f"env={e}-v5") for e in ("Hopper", "Walker2d"))
-    assert hopper.value_optimizer.lr > hopper.optimizer.lr
-    assert walker.loss.gamma > hopper.loss.gamma
-    assert compose_config("algo=balanced_options", "env=Swimmer-v5").loss.gamma == 0.9999
-    assert compose_config("env=Walker2d-v5", "loss.gamma=0.9").loss.gamma == 0.9
+    assert hopper.optimizers["value"]["lr"] > hopper.optimizer["lr"]
+    assert walker.loss["gamma"] > hopper.loss["gamma"]
+    assert compose_config("algo=balanced_options", "env=Swimmer-v5").loss["gamma"] == 0.9999
+    assert compose_config("env=Walker2d-v5", "loss.gamma=0.9").loss["gamma"] == 0.9
 
 
 @pytest.mark.parametrize(
@@ -195,18 +205,25 @@ def test_mujoco_presets_reach_the_critics_optimiser_and_single_tasks():
 )
 def test_the_published_procgen_settings(game, expected):
     config = compose_config("algo=idaac", f"env=procgen/{game}")
-    update, terms = config.update, config.auxiliary
-    weights = (terms.advantage_coeff, terms.order_coeff, terms.discriminator_hidden_size)
-    assert (update.value_epochs, update.value_every, *weights) == expected
-    assert (config.frames_per_batch, update.epochs, update.minibatches) == (64 * 256, 1, 8)
-    assert (config.loss.gamma, config.value_optimizer.lr) == (0.999, 5e-4)
-    assert compose_config("algo=daac", f"env=procgen/{game}").auxiliary.order_coeff is None
-    assert compose_config("algo=ppo", f"env=procgen/{game}").update.epochs == 3
+    update, loss = config.update, config.loss
+    weights = (loss["advantage_coeff"], loss["order_coeff"], loss["discriminator_hidden_size"])
+    assert (update["value_epochs"], update["value_every"], *weights) == expected
+    assert (config.frames_per_batch, update["epochs"], update["minibatches"]) == (64 * 256, 1, 8)
+    assert (loss["gamma"], config.optimizer["lr"], config.optimizers) == (0.999, 5e-4, {})
+    assert "order_coeff" not in compose_config("algo=daac", f"env=procgen/{game}").loss
+    assert compose_config("algo=ppo", f"env=procgen/{game}").update["epochs"] == 3
 
 
-def test_a_sweep_or_a_saved_file_may_hold_critic_settings_that_a_run_does_not_use(tmp_path):
-    sweep = ["algo=ppo,daac", "value_optimizer.lr=0.1", f"run_dir={tmp_path}"]
-    assert [job.config.value_optimizer.lr for job in plan_jobs(sweep, multirun=True)] == [0.1, 0.1]
+def test_a_sweep_or_a_saved_file_may_hold_settings_that_a_run_does_not_use(tmp_path):
+    sweep = ["algo=a2c,oc", "loss.deliberation_cost=0.1", f"run_dir={tmp_path}"]
+    jobs = plan_jobs(sweep, multirun=True)
+    assert [job.config.loss["deliberation_cost"] for job in jobs] == [0.1, 0.1]
     saved = tmp_path / "saved.yaml"
-    saved.write_text(to_yaml(compose_config("algo=ppo")))
-    assert compose_config(str(saved), "optimizer.lr=0.1").optimizer.lr == 0.1
+    saved.write_text(json.dumps(compose_config("algo=ppo").to_plain()))
+    assert compose_config(str(saved), "optimizer.lr=0.1").optimizer["lr"] == 0.1
+
+
+def test_a_resumed_run_keeps_its_settings(tmp_path, capsys):
+    assert main(["train", *SMALL, f"run_dir={tmp_path}"]) == 0
+    assert main(["train", f"resume={tmp_path}", "seed=1"]) == 2
+    assert "keeps its seed" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import torch
 from gymnasium.wrappers import FrameStackObservation
 
 from torchrl_options import make_env
-from torchrl_options.envs.normalization import RunningMoments
+from torchrl_options.envs.rewards import RunningMoments
 from torchrl_options.envs.seeds import spread_seed
 
 

@@ -14,7 +14,7 @@ from torchrl.trainers import Trainer
 
 import torchrl_options as tro
 from tests.helpers import scramble
-from tests.training.runs import run
+from tests.runs.helpers import run
 
 
 def build(seed=0, num_options=2):
@@ -119,7 +119,7 @@ def test_a_stock_trainer_saves_the_observation_statistics_and_the_reward_scale()
     rows = torch.randn(5, 3)
     assert not torch.allclose(network_input(agent, rows), rows, atol=0.1)
     assert_close(network_input(new_agent, rows), network_input(agent, rows))
-    assert new_env.stream.return_moments.scale == env.stream.return_moments.scale > 2
+    assert new_env.stream.rewards.moments.scale == env.stream.rewards.moments.scale > 2
 
 
 def test_a_loaded_agent_normalises_once_on_a_default_env(tmp_path):

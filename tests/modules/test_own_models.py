@@ -16,11 +16,10 @@ from torchrl.envs import GymEnv, RenameTransform
 from torchrl.modules import MLP, GRUModule, LSTMModule
 
 import torchrl_options as tro
-from tests.helpers import gradients, parts_reached, scramble, total
-from torchrl_options.cli.compose import compose_config
+from tests.helpers import gradients, learner_of, parts_reached, scramble, total
 from torchrl_options.cli.main import main
-from torchrl_options.training.build import build_learner
-from torchrl_options.training.loop import train
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.runs.loop import train
 
 
 def recurrent_stack(kind):
@@ -117,17 +116,17 @@ def test_a_truncated_episode_is_bootstrapped_with_its_own_memory():
 
 
 def test_minibatches_keep_a_recurrent_agents_sequences_whole():
-    agent, env = agent_and_env("gru")
+    agent, env = agent_and_env("gru", selector="softmax", shared_encoder=False)
     shape = ("num_envs=4", "rollout_length=24", "update.chunk_size=30", "compile=false")
     config = compose_config("algo=option_idaac", *shape, "update.minibatches=2")
-    learner, seen = build_learner(config, env, agent), []
+    learner, seen = learner_of(config, env, agent), []
     agent.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     learner.update(tro.LeanCollector(env, agent, 96).rollout(), 0.0)
     chunks = [chunk["step_index"] for chunk in seen if "sequence_start" in chunk]
-    assert len(chunks) == 4 * config.update.epochs
+    assert len(chunks) == 4 * config.update["epochs"]
     assert all((chunk % 24).equal(torch.arange(24)) and chunk.diff().max() == 1 for chunk in chunks)
     with pytest.raises(tro.UsageError, match="whole envs"):
-        build_learner(compose_config("algo=ppo", *shape), env, agent)
+        learner_of(compose_config("algo=ppo", *shape), env, agent)
 
 
 @pytest.mark.parametrize(("recurrent", "low", "high"), [("gru", 0.95, 1), ("null", 0.4, 0.6)])

@@ -14,11 +14,11 @@ from torchrl.modules import get_env_transforms_from_module
 import torchrl_options as tro
 from tests.helpers import scramble
 from tests.tasks import ACTIONS, OBSERVATIONS, Masked, Spaces
-from torchrl_options.cli.compose import compose_config
 from torchrl_options.cli.main import ALGORITHMS
+from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.functional import hellinger_categorical, kl_categorical
-from torchrl_options.training.build import agent_arguments, build_learner
-from torchrl_options.training.loop import train
+from torchrl_options.runs.build import build_learner, build_loss
+from torchrl_options.runs.loop import train
 
 SMALL = ("num_envs=2", "rollout_length=8", "update.minibatches=2", "agent.width=0.25")
 # TorchRL's GymWrapper takes neither a Tuple of unlike spaces nor indices that start elsewhere.
@@ -40,7 +40,7 @@ def configs():
     brief = ("update.epochs=1", "compile=false")
     configs = {algo: compose_config(f"algo={algo}", *SMALL, *brief) for algo in ALGORITHMS}
     for config in configs.values():
-        config.update.value_epochs = config.update.value_epochs and 1
+        config.update |= {"value_epochs": 1} if "value_epochs" in config.update else {}
     return configs
 
 
@@ -53,17 +53,16 @@ def configs():
     ],
 )
 def test_every_algorithm_learns_from_them(configs, observations, actions, categorical):
-    plain = tro.make_env("FourRooms")  # all that a learner asks of its env is the device
     env = stock_env(lambda: Spaces(observations, actions), categorical)
     for config in configs.values():
-        arguments = agent_arguments(config, plain)
+        arguments = config.agent | {"shared_encoder": bool(config.agent["shared_encoder"])}
         agent = tro.make_agent(env.observation_spec, env.action_spec, **arguments)
         carrying = env.append_transform(get_env_transforms_from_module(agent))
         with torch.no_grad():
             batch = carrying.rollout(4, agent, break_when_any_done=False)
         policy = tro.AgentPass(agent, batch).policies.of_option(batch["option"])
         assert_close(policy.log_prob(batch["action"]), batch["action_log_prob"])
-        learner = build_learner(config, plain, agent)
+        learner = build_learner(config, build_loss(config, agent), batch[:, :2])
         before = parameters_to_vector(agent.encoder.parameters())
         learner.update(batch, 0.0)
         learner.check_finite()

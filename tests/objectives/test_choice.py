@@ -1,16 +1,14 @@
 """PPOC, DAC, the balancing terms, and options on DAAC's two networks."""
 
-from dataclasses import asdict
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 import torchrl_options as tro
-from tests.helpers import agent_and_rollout, gradients, parts_reached, total
+from tests.helpers import agent_and_rollout, gradients, learner_of, parts_reached, total
 from torchrl_options.analysis.statistics import option_duration, option_use
-from torchrl_options.cli.compose import compose_config
-from torchrl_options.training.build import build_learner, build_loss
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.runs.build import build_loss
 
 
 def train_choice(agent, env, make_term, updates=60):
@@ -102,7 +100,7 @@ def test_dac_refuses_a_deliberation_cost():
         ({}, {"clip_epsilon": -0.2}, "clip_epsilon must be positive"),
         ({"num_options": 2}, {"extra_terms": [tro.OccupancyBalance(8, 1.0)]}, "num_options, 2"),
         ({"num_options": 1}, {"extra_terms": [tro.TargetDuration(8, 1.0)]}, "2 or more"),
-        ({}, {"extra_terms": [tro.TargetDuration(8, 1.0)]}, "Two terms return 'loss_duration'"),
+        ({}, {"extra_terms": [tro.TargetDuration(8, 1.0)]}, "Two terms remember 'duration_"),
     ],
 )
 def test_the_balanced_loss_names_each_mistake(agent_settings, settings, message):
@@ -119,7 +117,7 @@ def test_a_weight_of_none_leaves_its_term_out():
 
 def preset_agent(algo):
     config = compose_config(f"algo={algo}", "env=CartPole-v1", "num_envs=4", "compile=false")
-    arguments = asdict(config.agent) | {"shared_encoder": False}
+    arguments = config.agent | {"shared_encoder": False}
     return config, *agent_and_rollout(**arguments)
 
 
@@ -133,7 +131,7 @@ def test_ppoc_moves_its_terminations_far_more_slowly():
     config, agent, batch = preset_agent("ppoc")
     heads = agent.termination.logits.weight, agent.selector.logits.weight
     before = [head.clone() for head in heads]
-    build_learner(config, tro.make_env("CartPole-v1"), agent).update(batch, 0.0)
+    learner_of(config, tro.make_env("CartPole-v1"), agent).update(batch, 0.0)
     slow, fast = ((head - old).abs().max() for head, old in zip(heads, before, strict=True))
     assert 0 < slow < fast / 100
 

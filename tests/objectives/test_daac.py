@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import torchrl_options as tro
 from tests.helpers import agent_and_rollout, gradients, parts_reached, total
-from torchrl_options.objectives.auxiliary import AdvantagePrediction, OrderInvariance
+from torchrl_options.objectives.terms.features import AdvantagePrediction, OrderInvariance
 
 
 def term_of(loss, kind):

@@ -7,10 +7,10 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 import torchrl_options as tro
-from tests.helpers import agent_and_rollout, gradients, scramble, total
-from torchrl_options.cli.compose import compose_config
-from torchrl_options.training.build import build_learner
+from tests.helpers import agent_and_rollout, gradients, learner_of, scramble, total
+from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.training.compilation import Compiled
+from torchrl_options.training.optimizers import DEFAULTS, Optimizer
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -19,8 +19,8 @@ def make_learner(device, *overrides):
     torch.manual_seed(0)
     config = compose_config("env=Pendulum-v1", "num_envs=4", "rollout_length=8", *overrides)
     env = tro.make_env(config.env, 4, device=device, max_episode_steps=5)
-    agent = tro.make_agent(env.observation_spec, env.action_spec, config.agent.num_options)
-    return env, build_learner(config, env, scramble(agent, 0.1))
+    agent = tro.make_agent(env.observation_spec, env.action_spec, config.agent["num_options"])
+    return env, learner_of(config, env, scramble(agent, 0.1))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -94,9 +94,12 @@ def test_gradients_mix_no_devices_and_never_wait_for_one(algo):
     rollout = tro.LeanCollector(env, learner.loss.agent, 32).rollout()
     if algo == "idaac":
         learner.loss.add_targets(rollout)
-    config = compose_config("env=Pendulum-v1", f"algo={algo}", "optimizer.name=rmsprop")
-    learner = build_learner(config, env, learner.loss.agent.to("meta"))
-    for phase in learner.phases:
-        results = phase.differentiate(dict(rollout.to("meta").items(True, True)))
+    groups = learner.loss.to("meta").parameter_groups()
+    learner.loss.targets.fixed_shapes = True
+    for stage in learner.stages:
+        stage.optimizers = {name: Optimizer(groups[name], DEFAULTS) for name in stage.optimizers}
+        with learner.loss.unwatched():
+            results = stage.differentiate(dict(rollout.to("meta").items(True, True)))
         assert all(value.is_meta for value in results.values())
-        assert all(each.step(results[name]).is_meta for name, each in phase.optimizers.items())
+        for name, optimizer in stage.optimizers.items():
+            assert optimizer.step(results[f"gradient/{name}"]).is_meta

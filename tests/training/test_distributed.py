@@ -12,11 +12,11 @@ import pytest
 from torch.testing import assert_close
 
 import torchrl_options as tro
-from tests.training.runs import alive, wait_for, weights
+from tests.runs.helpers import alive, wait_for, weights
 from tests.training.two_ranks import CASES
-from torchrl_options.cli.compose import compose_config
 from torchrl_options.cli.main import main
-from torchrl_options.training import checkpoints
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.runs import checkpoints
 
 TRAIN = ("torchrl_options", "train")
 

@@ -9,15 +9,15 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 import torchrl_options as tro
-from tests.helpers import scramble
-from torchrl_options.cli.compose import compose_config
+from tests.helpers import learner_of, scramble
 from torchrl_options.cli.main import ALGORITHMS
-from torchrl_options.envs.normalization import RunningMoments
-from torchrl_options.training.build import build_agent, build_learner
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.envs.rewards import RunningMoments
+from torchrl_options.runs.build import build_agent
 from torchrl_options.training.distributed import SharedMoments, join_ranks
 
 CASES = {algo: f"algo={algo}" for algo in ALGORITHMS} | {
-    "no pairs in one rank": "algo=idaac auxiliary.order_coeff=1",
+    "no pairs in one rank": "algo=idaac loss.order_coeff=1",
     "recurrent": "algo=option_idaac agent.recurrent=gru",
     "normalised in one step": "algo=oc_hd loss.normalize_advantage=true",
 }
@@ -26,14 +26,14 @@ SHAPE = "env=CartPole-v1 num_envs=8 rollout_length=12 compile=false agent.hidden
 
 def updated_weights(case, ranks, share):
     config = compose_config(*SHAPE.split(), *CASES[case].split())
-    config.update.minibatches = min(config.update.minibatches, 4)
+    config.update["minibatches"] = min(config.update.get("minibatches", 1), 4)
     torch.manual_seed(0)
     env = tro.make_env(config.env, config.num_envs, max_episode_steps=7)
     agent = scramble(build_agent(config, env), 0.1)
     rollouts = list(tro.LeanCollector(env, agent, 96, 192))
     rollouts[1]["statistics_count"] += 96  # so that the first one's statistics apply to it
     ranks.generator.manual_seed(0)
-    learner = build_learner(config, env, agent, ranks)
+    learner = learner_of(config, env, agent, ranks)
     start = parameters_to_vector(learner.loss.parameters())
     for rollout in rollouts:
         if case == "no pairs in one rank":

@@ -73,7 +73,7 @@ def profile_options(agent: OptionAgent, batch: TensorDictBase, states: int = 100
         >>> profile_options(agent, batch).switches.shape
         torch.Size([2, 2])
     """
-    keys = agent.tensor_keys
+    keys, batch = agent.tensor_keys, agent.member_rows(batch)
     real = batch.get(("collector", "mask"), torch.ones_like(batch[keys.option], dtype=torch.bool))
     edge = torch.arange(batch.shape[-1], device=real.device) == 0
     option, previous = batch[keys.option][real], batch[keys.previous_option][real]

@@ -130,16 +130,20 @@ def differences(profile: OptionProfile) -> Iterator[Section]:
     )
     yield Section("distances", "Distances", text, figures.plot_distances(profile), table, data)
     text = "Each point is a state's features. Patches of one colour are an option's own states."
-    yield Section("features", "Where options run", text, figures.plot_features(profile))
+    yield Section("features", "Features by option", text, figures.plot_features(profile))
 
 
 @torch.no_grad()
 def behaviour(
-    agent: OptionAgent, sample: TensorDictBase, pictures: Sequence[np.ndarray]
+    agent: OptionAgent,
+    sample: TensorDictBase,
+    pictures: Sequence[np.ndarray],
+    components: Mapping[str, Tensor],
 ) -> Iterator[Section]:
-    """The first episode of a ``[num_envs, time]`` sample, and the rewards of all of it."""
-    episode = sample[0, : int((sample["next", "done"][0].cumsum(0) == 0).sum()) + 1]
-    option, reward = episode["option"], episode["next", "reward"][:, 0]
+    """The first episode of a ``[num_envs, time]`` sample, and the reward ``components`` of all."""
+    keys = agent.tensor_keys
+    episode = sample[0, : int((sample["next", keys.done][0].cumsum(0) == 0).sum()) + 1]
+    option, reward = episode[keys.option].cpu(), episode["next", keys.reward][:, 0].cpu()
     if agent.num_options > 1:
         figure = figures.plot_timeline(option, reward, agent.num_options)
         steps = enumerate(zip(option.tolist(), reward.tolist(), strict=True))
@@ -155,9 +159,8 @@ def behaviour(
         text += " White is probability 0, and full colour is 1."
     yield Section("policies", "Action distributions", text, figure)
 
-    components = dict(sample.get(("next", "reward_components"), {}).items())
     if components and agent.num_options > 1:
-        option = sample["option"]
+        option = sample[keys.option].cpu()
         table = [
             {"option": k}
             | {name: part[option == k].nanmean().item() for name, part in components.items()}

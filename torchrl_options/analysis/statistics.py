@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchrl_options.functional import explained_variance as explained_variance
 from torchrl_options.functional import one_hot, option_pairs
 
 
@@ -38,11 +39,6 @@ def use_weighted_mean(pairwise: Tensor, use: Tensor) -> Tensor:
     first, second = option_pairs(len(use), use.device)
     weight = use[first] * use[second]
     return (weight * pairwise).sum() / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
-
-
-def explained_variance(prediction: Tensor, target: Tensor) -> Tensor:
-    """One for a prediction that is right up to a constant, zero for a constant prediction."""
-    return 1 - (target - prediction).var(correction=0) / target.var(correction=0)
 
 
 def effective_options(use: Tensor) -> Tensor:

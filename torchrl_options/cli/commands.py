@@ -1,16 +1,19 @@
 """The commands that read stored runs. Each takes its arguments and returns an exit status."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchrl_options.cli import compose
+from torchrl_options import plugins
+from torchrl_options.analysis import evaluation, watching
+from torchrl_options.cli.settings import read_settings
 from torchrl_options.errors import UsageError
-from torchrl_options.training import evaluation, run_folder
-from torchrl_options.training.config import BOOKKEEPING, flatten
-from torchrl_options.training.logging import read_metrics
-from torchrl_options.training.trained import TrainedRun
+from torchrl_options.runs import folder
+from torchrl_options.runs.compose import stored_config
+from torchrl_options.runs.config import BOOKKEEPING, flatten
+from torchrl_options.runs.metrics_log import read_metrics
+from torchrl_options.runs.stored_run import StoredRun
 
 VIDEO_STEPS = 3000
 
@@ -39,19 +42,27 @@ class EvaluateSettings:
             raise UsageError("episodes must be positive, and seed not negative.")
 
 
+@dataclass
+class ReportSettings:
+    """What ``report`` takes beside the runs' folders."""
+
+    position: list[str] | None = None
+
+
 def evaluate(arguments: Sequence[str], trust: bool) -> int:
-    run_dir, settings = Path(arguments[0]), compose.read_settings(EvaluateSettings, arguments[1:])
+    run_dir, settings = Path(arguments[0]), read_settings(EvaluateSettings, arguments[1:])
     changes = flatten(settings.task.options, "task.options.")
     changes |= {"seed": settings.seed, "device": settings.device}
-    config = compose.stored_config(run_dir, changes)
-    compose.check_trust(config, trust)
-    run = TrainedRun(run_dir, config, trust)
+    config = stored_config(run_dir, changes)
+    plugins.check_trust(config.named_code(), trust)
+    run = StoredRun(run_dir, config, trust)
     if settings.video:
         from torchrl_options.analysis.video import write_video
 
         name = "video" if settings.option is None else f"video-option{settings.option}"
-        with evaluation.acting(settings.greedy):
-            write_video(run_dir / f"{name}.mp4", run.film(settings.option, VIDEO_STEPS))
+        with run.env(1, detailed=True, render=True) as env, evaluation.acting(settings.greedy):
+            frames = watching.film(run.agent, env, settings.option, VIDEO_STEPS)
+            write_video(run_dir / f"{name}.mp4", frames)
         print(f"Video: {run_dir / name}.mp4")
     with run.env(min(config.num_envs, settings.episodes)) as env:
         result = evaluation.evaluate(
@@ -62,8 +73,11 @@ def evaluate(arguments: Sequence[str], trust: bool) -> int:
 
 
 def report(arguments: Sequence[str], trust: bool) -> int:
+    words = [word for word in arguments if word.startswith("position=")]
+    position = read_settings(ReportSettings, words).position
     for run_dir in arguments:
-        report_run(Path(run_dir), trust)
+        if run_dir not in words:
+            report_run(Path(run_dir), trust, position)
     return 0
 
 
@@ -76,13 +90,13 @@ def compare(arguments: Sequence[str]) -> int:
     if page.suffix != ".html":
         raise UsageError(f"out must name an .html file, got {page}.")
     runs = []
-    for run_dir in run_folder.find_runs(Path(w) for w in arguments if not w.startswith("out=")):
-        config = compose.stored_config(run_dir)
-        ignored = {"algo", "env", "seed", *BOOKKEEPING}
+    for run_dir in folder.find_runs(Path(w) for w in arguments if not w.startswith("out=")):
+        config = stored_config(run_dir)
+        ignored = {"algo", "algorithm", "env", "seed", *BOOKKEEPING}
         settings = {
-            name: value for name, value in flatten(asdict(config)).items() if name not in ignored
+            name: value for name, value in flatten(config.to_plain()).items() if name not in ignored
         }
-        results = read_metrics(run_dir), run_folder.read_summary(run_dir)
+        results = read_metrics(run_dir), folder.read_summary(run_dir)
         runs.append(comparison.RunResult(config.algo, config.env, config.seed, settings, *results))
     groups = comparison.group_runs(runs)
     for row in comparison.score_table(groups):
@@ -97,14 +111,14 @@ def compare(arguments: Sequence[str]) -> int:
     return 0
 
 
-def report_run(run_dir: Path, trust: bool) -> None:
+def report_run(run_dir: Path, trust: bool, position: Sequence[str] | None = None) -> None:
     """Write a run's report, and print where."""
     # Matplotlib and scikit-learn take seconds to import, which training should not wait for.
-    from torchrl_options.training.report import write_report
+    from torchrl_options.runs.report import write_run_report
 
-    config = compose.stored_config(run_dir)
-    compose.check_trust(config, trust)
-    print(f"Report: {write_report(run_dir, config, trust)}")
+    config = stored_config(run_dir)
+    plugins.check_trust(config.named_code(), trust)
+    print(f"Report: {write_run_report(run_dir, config, trust, position)}")
 
 
 def describe(result: dict) -> str:

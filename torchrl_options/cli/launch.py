@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from torchrl_options.cli.compose import explained
 from torchrl_options.errors import UsageError, install_hint
 
 _CONFIG_NAME = "torchrl_options_sweep"
@@ -29,13 +29,12 @@ def launch(run: Callable[[int], int], count: int, folder: Path, overrides: Seque
         _CONFIG_NAME, {"defaults": ["_self_", *quiet], "hydra": settings, "job": 0}
     )
     try:
-        with explained(), hydra.initialize(version_base="1.3"):
+        with hydra.initialize(version_base="1.3"):
             hydra.compose(_CONFIG_NAME, list(overrides), return_hydra_config=True)
-    except UsageError as error:
-        if "hydra/launcher" not in str(error):
-            raise
-        plugins = "The launchers joblib and submitit_slurm are plugins."
-        raise UsageError(f"{error}. {plugins} {install_hint('sweeps')}") from error
+    except HydraException as error:
+        reason = str(error.__cause__ or error).splitlines()[0]
+        plugins = f" The launchers joblib and submitit_slurm are plugins. {install_hint('sweeps')}"
+        raise UsageError(f"{reason}.{plugins * ('hydra/launcher' in reason)}") from error
 
     @hydra.main(config_name=_CONFIG_NAME, version_base="1.3")
     def job(node: DictConfig) -> int:

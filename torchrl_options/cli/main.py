@@ -5,22 +5,22 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from torchrl_options.algorithms.preset_files import ALGORITHMS
 from torchrl_options.errors import UsageError
 
 INTERRUPTED = 130
-ALGORITHMS = sorted(path.stem for path in (Path(__file__).parent / "config/algo").glob("*.yaml"))
 
+_ALGORITHMS = ", ".join([*ALGORITHMS, "or your own class or YAML file"])
 EXAMPLES = f"""\
-{fill(", ".join(ALGORITHMS), 88, initial_indent="algorithms: ", subsequent_indent=" " * 12)}
+{fill(_ALGORITHMS, 88, initial_indent="algorithms: ", subsequent_indent=" " * 12)}
 tasks:      an id of Gymnasium, MiniGrid, Gymnasium-Robotics or EnvPool, <module>:<id>,
-            envpool/<id>, procgen/<game>, FourRooms, Corridor
+            <module>:<function>, envpool/<id>, procgen/<game>, FourRooms, Corridor
 settings of train:
             seed, total_frames, num_envs, rollout_length, run_dir, backend, device,
-            precision, threads, logger, checkpoint_every, options_from, and nested ones
+            precision, threads, logger, init_from, options_from, and nested ones
             such as agent.num_options or loss.hellinger_coeff (--cfg lists them all)
 settings of evaluate:
             episodes, option, greedy, video, seed, device, task.options.<name>
@@ -42,7 +42,7 @@ examples:
 COMMANDS = {
     "train": ("train an agent", "FILE.yaml key=value"),
     "evaluate": ("play a run's newest agent and print its return", "RUN_DIR key=value"),
-    "report": ("write report.html in each run's folder", "RUN_DIR"),
+    "report": ("write report.html in each run's folder", "RUN_DIR position=[x,y]"),
     "compare": ("compare the runs in these folders", "FOLDER"),
 }
 

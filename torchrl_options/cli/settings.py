@@ -7,40 +7,42 @@ from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
+from torchrl_options.algorithms.preset_files import is_settings_file, read_settings_file
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.training.config import flatten
+from torchrl_options.runs.config import PATHS, flatten, set_dotted
+from torchrl_options.runs.validation import Settings, as_dataclass
 
-PATHS = ("run_dir", "resume", "options_from")
-# Sections whose names are the user's own.
-_OPEN = ("task.options.", "extra_terms.", "agent.encoder.", "agent.selector.")
+_LISTS = ("agent.hidden_sizes", "task.entries", "task.wrappers", "position")
 
 
-def read_arguments(arguments: Sequence[str], kind: type) -> dict[str, list[Any]]:
+def read_arguments(arguments: Sequence[str]) -> dict[str, list[Any]]:
     """By dotted name, each setting's value, or the values that it sweeps. Later ones win."""
-    defaults = flatten(asdict(kind()))
-    names = [*defaults, *["resume"] * ("run_dir" in defaults)]
-    open_sections = tuple(start for start in _OPEN if hasattr(kind(), start.partition(".")[0]))
     choices: dict[str, list[Any]] = {}
     for argument in arguments:
-        is_file = argument.lower().endswith((".yaml", ".yml")) and not _is_override(argument)
-        given = _read_file(Path(argument).expanduser()) if is_file else _read_override(argument)
+        if is_settings_file(argument) and ("=" not in argument or Path(argument).is_file()):
+            given = {k: [v] for k, v in flatten(read_settings_file(Path(argument))).items()}
+        else:
+            given = _read_override(argument)
         for key, values in given.items():
-            if not key.startswith(open_sections):
-                check_choice("setting", key, names)
-                is_list = isinstance(defaults.get(key), list) or key == "task.entries"
-                if is_list and not isinstance(values[0], list | None):
-                    listed = ",".join(map(str, values))
-                    raise UsageError(f"{key} is a list. Write {key}=[{listed}].")
-            choices[key] = [_tidy(key, value) for value in values]
+            if key in _LISTS and not isinstance(values[0], list | None):
+                raise UsageError(f"{key} is a list. Write {key}=[{','.join(map(str, values))}].")
+            if key in PATHS:
+                values = [value and str(Path(str(value)).expanduser()) for value in values]
+            choices[key] = values
     return choices
 
 
-def _is_override(argument: str) -> bool:
-    return "=" in argument and not Path(argument).is_file()
+def read_settings(kind: type[Settings], arguments: Sequence[str]) -> Settings:
+    """A dataclass's defaults, changed by ``key=value`` arguments."""
+    names, nested = [*flatten(asdict(kind()))], dict[str, Any]()  # type: ignore[call-overload]
+    for key, values in read_arguments(arguments).items():
+        if not (key.startswith("task.options") and hasattr(kind(), "task")):
+            check_choice("setting", key, names)
+        if len(values) > 1:
+            raise UsageError(f"{key} takes one value.")
+        set_dotted(nested, key, values[0])
+    return as_dataclass(kind, nested)
 
 
 def _read_override(argument: str) -> dict[str, list[Any]]:
@@ -48,7 +50,8 @@ def _read_override(argument: str) -> dict[str, list[Any]]:
     if not equals or not text:
         raise UsageError(f"Cannot read {argument!r}. Write key=value, or name a .yaml file.")
     key = key.lstrip("+")
-    if key in PATHS:  # a path is text, whatever Hydra's grammar would make of its characters
+    # A path is text, whatever Hydra's grammar would make of its characters.
+    if key in PATHS or (key == "algo" and Path(text).expanduser().is_file()):
         return {key: [text]}
     parse = OverridesParser.create().parse_override
     try:
@@ -58,25 +61,3 @@ def _read_override(argument: str) -> dict[str, list[Any]]:
     except HydraException as error:
         advice = "Write lists as [1,2], and quote text that has other punctuation."
         raise UsageError(f"Cannot read the value of {argument!r}. {advice}") from error
-
-
-def _read_file(path: Path) -> dict[str, list[Any]]:
-    try:
-        with path.open("rb") as file:  # from bytes, YAML tells UTF-8 from UTF-16 by itself
-            content = OmegaConf.load(file)
-    except (YAMLError, OmegaConfBaseException) as error:
-        problem = " ".join(str(error).split())
-        advice = "Indent with spaces, and save it as UTF-8."
-        raise UsageError(f"Cannot read {path}: {problem}. {advice}") from error
-    if not isinstance(content, DictConfig):
-        raise UsageError(f"{path} must hold settings by name, such as 'algo: oc_hd'.")
-    settings: Any = OmegaConf.to_container(content)
-    return {key: [value] for key, value in flatten(settings).items()}
-
-
-def _tidy(key: str, value: Any) -> Any:
-    if key in PATHS:
-        return value and str(Path(str(value)).expanduser())
-    # A count may be written 2e6. A float setting takes the integer too.
-    whole = isinstance(value, float) and value.is_integer() and not key.startswith(_OPEN)
-    return int(value) if whole else value

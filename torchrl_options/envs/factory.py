@@ -1,12 +1,13 @@
 """Builds an environment from a task's name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any
 
+import gymnasium
 import torch
 
 from torchrl_options.envs.catalog import envpool_advice
@@ -17,13 +18,14 @@ from torchrl_options.envs.seeds import spread_seed, torchrl_worker
 from torchrl_options.envs.tasks import Request, Task, find_task
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError, check_choice, install_hint
+from torchrl_options.plugins import label_of
 
 # The module that a backend needs, and the extra that installs it.
 _NEEDS = {"envpool": ("envpool", "envpool"), "ale": ("ale_py", "atari")}
 
 
 def make_env(
-    name: str,
+    name: str | Callable[..., gymnasium.Env],
     num_envs: int = 1,
     seed: int | None = 0,
     *,
@@ -46,7 +48,8 @@ def make_env(
     Args:
         name: an id of Gymnasium or EnvPool, ``procgen/<game>``, ``FourRooms`` or ``Corridor``.
             With ``<module>:<id>``, the module that registers the id is imported first.
-            ``envpool/<id>`` is EnvPool's own version of a task.
+            ``envpool/<id>`` is EnvPool's own version of a task. Or a function that makes one
+            Gymnasium env.
         num_envs: how many copies of the task run side by side.
         seed: decides every random number of the task; None takes a fresh one. Each worker
             process of a TorchRL collector or ``ParallelEnv`` derives a seed of its own from it.
@@ -97,6 +100,7 @@ def make_env(
         layout=observation_layout,
         **{setting: value for setting, value in choices.items() if value is not None},
     )
+    name = name if isinstance(name, str) else label_of(name)
     library = _choose_library(name, task, backend)
     make_simulator = task.simulators[library]
     if backend == "parallel":

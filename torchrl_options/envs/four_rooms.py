@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from torchrl_options.envs.mazes import Maze
 from torchrl_options.envs.simulator import Simulator, Step
 from torchrl_options.errors import UsageError
 
@@ -75,6 +76,12 @@ class FourRooms(Simulator):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._cell, self._steps = state["cell"].copy(), state["steps"].copy()
+
+    def positions(self) -> np.ndarray:
+        return np.array(CELLS, float)[self._cell, ::-1]
+
+    def maze(self) -> Maze:
+        return Maze.of_cells(np.array([[mark == "#" for mark in row] for row in LAYOUT]))
 
     def render(self) -> np.ndarray:
         picture = np.full((len(LAYOUT), len(LAYOUT), 3), 90, np.uint8)

@@ -15,6 +15,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.catalog import envpool_advice
+from torchrl_options.envs.mazes import Maze, maze_of, position_of
 from torchrl_options.envs.seeds import OwnGlobalGenerators
 from torchrl_options.envs.simulator import (
     SUCCESS_NAMES,
@@ -29,19 +30,24 @@ Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
 
 
 class GymnasiumSimulator(Simulator):
-    """Of ``info`` it reads only masks, success and the parts of the reward.
+    """Of ``info`` it reads only masks and success, and single numbers for a report.
 
     Args:
         make_one: builds one instance of the task.
+        seeds: one for each instance; None leaves its random numbers as they are.
         plain: the task is known to have no masks, to report no success and to draw only from its
             own generator, so none of them is looked for.
     """
 
     def __init__(
-        self, make_one: Callable[[], gymnasium.Env], seeds: Sequence[int], plain: bool = False
+        self,
+        make_one: Callable[[], gymnasium.Env],
+        seeds: Sequence[int | None],
+        plain: bool = False,
     ) -> None:
+        given = [seed for seed in seeds if seed is not None]
         self._generators: AbstractContextManager = (
-            nullcontext() if plain else OwnGlobalGenerators(seeds)
+            OwnGlobalGenerators(given) if given and not plain else nullcontext()
         )
         self._seeds: list[int | None] = list(seeds)
         self._infos: Sequence[Any] = []
@@ -53,7 +59,7 @@ class GymnasiumSimulator(Simulator):
             self._opened = opened.pop_all()
         if plain:
             return
-        for env, seed in zip(self.envs, seeds, strict=True):
+        for env, seed in zip(self.envs, given, strict=False):
             env.observation_space.seed(seed)
             env.action_space.seed(seed)
         self.success = np.full(len(seeds), UNREPORTED, np.int8)
@@ -87,11 +93,18 @@ class GymnasiumSimulator(Simulator):
         reward = np.array(list(map(_reward, rewards)))
         return Step(list(observations), reward, terminated, truncated, terminated | truncated)
 
-    def reward_components(self) -> dict[str, np.ndarray]:
+    def maze(self) -> Maze | None:
+        return maze_of(self.envs[0].unwrapped)
+
+    def positions(self) -> np.ndarray | None:
+        places = [position_of(env.unwrapped) for env in self.envs]
+        return None if places[0] is None else np.array(places, float)
+
+    def info_numbers(self) -> dict[str, np.ndarray]:
         parts: dict[str, np.ndarray] = {}
         for row, info in enumerate(self._infos):
             for name, value in info.items() if isinstance(info, Mapping) else ():
-                if str(name).startswith("reward_") and (number := _number(value)) is not None:
+                if (number := _number(value)) is not None:
                     parts.setdefault(str(name), np.full(len(self.envs), np.nan))[row] = number
         return parts
 

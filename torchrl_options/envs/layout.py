@@ -187,6 +187,17 @@ class ObservationLayout:
             frames[entry.key] = entry.join(arrays, [count])
         return frames
 
+    def unpack(self, tensordict: TensorDictBase) -> dict[str, Tensor]:
+        """The newest values of the joined vector's leaves, by their dotted names in the task."""
+        values: dict[str, Tensor] = {}
+        for entry in self.entries:
+            if len(entry.shape) == 1 and entry.leaves[0].path:
+                newest = tensordict[entry.key][..., -entry.shape[0] :]
+                parts = newest.split([leaf.size for leaf in entry.leaves], -1)
+                names = (".".join(map(str, leaf.path)) for leaf in entry.leaves)
+                values |= dict(zip(names, parts, strict=True))
+        return values
+
     def read(self, tensordict: TensorDictBase, batch: Sequence[int]) -> Observations:
         """The frames in ``tensordict``, which holds either them or the task's own observation."""
         frames = {}

@@ -61,9 +61,8 @@ class NativeSimulator(Simulator):
             self._lives, self._observation = info["lives"].copy(), observation
         return Step(observation, reward, terminated, truncated, game_over)
 
-    def reward_components(self) -> dict[str, np.ndarray]:
-        named = {name: part for name, part in self._info.items() if name.startswith("reward_")}
-        return {name: part for name, part in named.items() if np.shape(part) == self._all.shape}
+    def info_numbers(self) -> dict[str, np.ndarray]:
+        return {k: part for k, part in self._info.items() if np.shape(part) == self._all.shape}
 
     def close(self) -> None:
         self.envs.close()

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from torchrl_options.envs.mazes import Maze
+
 MASK_NAMES = ("action_mask", "action_masks", "legal_action_mask")
 # What a task calls its success, and whether an earlier step's counts for the whole episode.
 SUCCESS_NAMES = {"is_success": False, "success": True, "solved": True}
@@ -49,9 +51,17 @@ class Simulator(ABC):
     def step(self, action: np.ndarray) -> Step:
         """Step every environment."""
 
-    def reward_components(self) -> dict[str, np.ndarray]:
-        """The named parts of the last step's reward, where the task reports them."""
+    def info_numbers(self) -> dict[str, np.ndarray]:
+        """The single numbers in the last step's ``info``, with one for each environment."""
         return {}
+
+    def positions(self) -> np.ndarray | None:
+        """Where each agent is now, as ``[num_envs, 2]``, if the task has a known position."""
+        return None
+
+    def maze(self) -> Maze | None:
+        """The walls of the first environment, in the units of :meth:`positions`, if it has any."""
+        return None
 
     def render(self) -> np.ndarray | None:
         """An RGB picture of the first environment, if the simulator was built to draw one."""

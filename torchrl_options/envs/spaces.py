@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from torchrl_options.envs.layout import Entry, Leaf, ObservationLayout
-from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, Hints, guess_hints
+from torchrl_options.envs.specs import Hints, asks_for_statistics, guess_hints
 from torchrl_options.errors import UsageError, check_choice
 
 Path = tuple[str | int, ...]
@@ -107,8 +107,7 @@ def _array_entry(path: Path, box: Space, frame_stack: int, normalize: bool | Non
         axis = -1 if len(shape) == 3 and hints.channels_last else -len(shape)
     in_bytes = bool(uint8) and normalize is not True  # a user's encoder may keep bytes as they are
     if normalize is None:
-        large = hints.image and min(shape[hints.side_axes]) >= LARGE_IMAGE_SIDE
-        normalize = not (large and uint8 and box.high.max() == 255)
+        normalize = asks_for_statistics(shape, hints, bool(uint8 and box.high.max() == 255))
     if normalize:
         hints = replace(hints, normalize="channels" if hints.image else "numbers")
     return Entry(tuple(map(str, path)), (_leaf(path, box),), shape, hints, in_bytes, axis)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torchrl.data import Bounded, TensorSpec, Unbounded
+from torchrl.data import Bounded, Composite, TensorSpec, Unbounded
 
 SMALLEST_GREY_SIDE = 5  # a smaller uint8 matrix is a table of numbers
 LARGE_IMAGE_SIDE = 36  # the least that the Nature CNN takes
@@ -54,6 +54,17 @@ def hints_of(spec: TensorSpec) -> Hints:
         return spec.hints
     # A transform has reshaped it.
     return replace(guess, normalize=spec.hints.normalize and ("numbers", "channels")[guess.image])
+
+
+def asks_for_statistics(shape: Sequence[int], hints: Hints, full_bytes: bool) -> bool:
+    """Whether to normalise by default: all but large pictures that use the whole range of uint8."""
+    return not (hints.image and full_bytes and min(shape[hints.side_axes]) >= LARGE_IMAGE_SIDE)
+
+
+def image_pixels(spec: Composite) -> int:
+    """The pixels in all the pictures of one env's observation ``spec``; 0 if it has none."""
+    hinted = [(entry.shape, hints_of(entry)) for entry in spec.values(True, True)]
+    return sum(shape[hints.side_axes].numel() for shape, hints in hinted if hints.image)
 
 
 def with_hints(spec: Unbounded, hints: Hints, shape: torch.Size | None = None) -> Unbounded:

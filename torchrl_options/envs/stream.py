@@ -11,13 +11,12 @@ from gymnasium import Space
 
 from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.layout import ObservationLayout, Observations
-from torchrl_options.envs.normalization import RunningMoments
+from torchrl_options.envs.rewards import RewardTreatment
 from torchrl_options.envs.simulator import Simulator, Step
 from torchrl_options.envs.spaces import plan_layout
-from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.errors import UsageError
 
-REWARD_LIMIT = 10.0
-_RUNNING = ("raw_return", "_discounted_return", "_mid_game")
+_RUNNING = ("raw_return", "_mid_game")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class Preprocessing:
     layout: ObservationLayout | None = None
 
     def __post_init__(self) -> None:
-        check_choice("reward treatment", self.rewards, ["raw", "sign", "scaled"])
         if self.frame_stack < 1:
             raise UsageError(f"frame_stack must be at least 1, got {self.frame_stack}.")
 
@@ -63,15 +61,13 @@ class Stream:
 
     def __init__(self, simulator: Simulator, num_envs: int, preprocessing: Preprocessing) -> None:
         self.simulator = simulator
-        self.preprocessing = preprocessing
         self.actions = ActionSpace(simulator.action_space)
         self.layout = preprocessing.layout_for(simulator.observation_space)
-        self.return_moments = RunningMoments()
+        self.rewards = RewardTreatment(preprocessing.rewards, preprocessing.gamma)
         self.raw_return = np.zeros(num_envs)
         self.action_mask = simulator.action_mask
         self.blank: Observations = dict(self.layout.spec().zero((num_envs,)).items(True, True))
         self._stacks = self.blank
-        self._discounted_return = np.zeros(num_envs)
         self._mid_game = np.zeros(num_envs, bool)
 
     def reset(self, rows: np.ndarray | None = None) -> Observations:
@@ -81,12 +77,13 @@ class Stream:
             rows = np.arange(len(self.raw_return))
             self._mid_game[:] = False
         frames = self._pack(raw, len(rows))
+        fresh = np.bincount(rows, minlength=len(self.raw_return)) > 0
         if self.action_mask is not None:
-            self._check_masks(np.bincount(rows, minlength=len(self.raw_return)) == 0)
+            self._check_masks(~fresh)
         self.raw_return = self.raw_return.copy()
         self.raw_return[rows[~self._mid_game[rows]]] = 0.0
         self._mid_game[rows] = False
-        self._discounted_return[rows] = 0.0
+        self.rewards.restart(fresh)
         if self.layout.frame_stack > 1:
             index, count = torch.from_numpy(rows), self.layout.frame_stack
             frames = {
@@ -110,18 +107,20 @@ class Stream:
                 each.key: each.push(self._stacks[each.key], frames[each.key])
                 for each in self.layout.entries
             }
-        return Step(frames, self._treat(step.reward), *step[2:])
+        return Step(frames, self.rewards.treat(step.reward), *step[2:])
 
     def episodes_state(self) -> dict[str, Any] | None:
         """What it takes to go on with the running episodes, if the simulator can be saved."""
         if (simulator := self.simulator.state_dict()) is None:
             return None
-        return {"simulator": simulator} | {name: getattr(self, name).copy() for name in _RUNNING}
+        running = {name: getattr(self, name).copy() for name in _RUNNING}
+        return {"simulator": simulator, "_discounted_return": self.rewards.running, **running}
 
     def load_episodes_state(self, state: Mapping[str, Any], observations: Observations) -> None:
         """Go on from an :meth:`episodes_state`, at which the envs showed ``observations``."""
         self.simulator.load_state_dict(state["simulator"])
         vars(self).update({name: state[name].copy() for name in _RUNNING})
+        self.rewards.running = state["_discounted_return"]
         self._stacks = {key: observations[key] for key in self._stacks}
 
     def _pack(self, raw: Any, count: int) -> Observations:
@@ -133,17 +132,6 @@ class Stream:
     def _check_masks(self, idle: np.ndarray) -> None:
         assert self.simulator.action_mask is not None
         self.action_mask = self.actions.checked_masks(self.simulator.action_mask, idle)
-
-    def _treat(self, reward: np.ndarray) -> np.ndarray:
-        if self.preprocessing.rewards == "scaled":
-            self._discounted_return = self.preprocessing.gamma * self._discounted_return + reward
-            self.return_moments.update(self._discounted_return)
-            scaled = reward / self.return_moments.scale
-            # np.clip costs several times more on small arrays.
-            reward = np.minimum(np.maximum(scaled, -REWARD_LIMIT), REWARD_LIMIT)
-        elif self.preprocessing.rewards == "sign":
-            reward = np.sign(reward)
-        return reward.astype(np.float32)
 
 
 def _check_finite(values: np.ndarray, name: str) -> None:

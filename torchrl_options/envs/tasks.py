@@ -1,13 +1,15 @@
 """Turns a task's name into its family and the simulators that can run it."""
 
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from torchrl_options.envs import atari, catalog, corridor
@@ -55,9 +57,12 @@ class Task:
     refusals: Mapping[str, str] = field(default_factory=dict)
 
 
-def find_task(name: str, request: Request | None = None) -> Task:
+def find_task(name: str | Callable[..., gymnasium.Env], request: Request | None = None) -> Task:
     """Look up ``name``. See :func:`make_env` for what it may be."""
     request = request or Request()
+    if not isinstance(name, str):
+        label = re.sub(r"\W", "", getattr(name, "__name__", "")) or "function"
+        return _gymnasium(EnvSpec(label, name), request, prefer_envpool=False)
     task = _look_up(name, request)
     if request.wrappers and "gymnasium" not in task.simulators:
         raise UsageError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from torchrl_options.envs.actions import bounded_spec
 from torchrl_options.envs.layout import ObservationLayout, Observations
-from torchrl_options.envs.normalization import RunningMoments
+from torchrl_options.envs.rewards import RunningMoments
 from torchrl_options.envs.seeds import spread_seed
 from torchrl_options.envs.simulator import SimulatorFactory
 from torchrl_options.envs.specs import Hints, with_hints
@@ -71,12 +70,6 @@ class VectorEnv(EnvBase):
         """How the task's observations become this env's entries."""
         return self.stream.layout
 
-    @property
-    def image_pixels(self) -> int:
-        """The pixels in one frame of all the pictures that an env shows; 0 if it shows none."""
-        images = [entry for entry in self.layout.entries if entry.hints.image]
-        return sum(prod(entry.shape[entry.hints.side_axes]) for entry in images)
-
     @contextmanager
     def released(self, seed: int) -> Iterator[None]:
         """Close the simulator inside this context; then open a new one, which needs a reset."""
@@ -94,10 +87,10 @@ class VectorEnv(EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"returns": self.stream.return_moments.state_dict()}
+        return {"returns": self.stream.rewards.moments.state_dict()}
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        self.stream.return_moments.load_state_dict(state["returns"])
+        self.stream.rewards.moments.load_state_dict(state["returns"])
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         step = self.stream.step(tensordict["action"].numpy(force=True))
@@ -144,7 +137,7 @@ class _RewardScale(Transform):
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__()
-        self.moments: RunningMoments = env.stream.return_moments
+        self.moments: RunningMoments = env.stream.rewards.moments
 
     def get_extra_state(self) -> dict[str, Any]:
         return self.moments.state_dict()

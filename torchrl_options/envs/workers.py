@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torchrl_options.scheduling import batch_threads
+from torchrl_options.batch_threads import batch_threads
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from torchrl_options.functional.probabilities import (
 )
 from torchrl_options.functional.returns import (
     arrival_value,
+    explained_variance,
     option_lambda_return,
     pick,
     standardize,
@@ -41,6 +42,7 @@ __all__ = [
     "clipped_surrogate_loss",
     "episode_index",
     "epsilon_greedy",
+    "explained_variance",
     "floored_log_softmax",
     "hellinger_categorical",
     "hellinger_gaussian",

@@ -63,6 +63,11 @@ def standardize(values: Tensor, mean: Callable[[Tensor], Tensor] = torch.mean) -
     return centred / (mean(centred.square()).sqrt() + 1e-8)
 
 
+def explained_variance(prediction: Tensor, target: Tensor) -> Tensor:
+    """One for a prediction that is right up to a constant, zero for a constant prediction."""
+    return 1 - (target - prediction).var(correction=0) / target.var(correction=0)
+
+
 def _reverse_scan(offset: Tensor, factor: Tensor) -> Tensor:
     """Solve ``x[t] = offset[t] + factor[t] * x[t + 1]`` in log2(time) vectorised passes."""
     span = 1

@@ -45,6 +45,9 @@ class OptionAgent(KeyedModule):
         recurrent: whether an encoder carries a state from step to step.
         repeatable: False if an encoder is known to give an observation varying features. A loss
             refuses such an agent.
+        inputs: its ``in_keys``, as named within its group if it has one.
+        state_keys: those that also stand under "next": observations, masks and memory.
+        recipe: how :func:`make_agent` built it, as plain data; None if it was wired by hand.
         unit: the number 1, in the type and on the device in which the agent computes.
 
     Examples:
@@ -63,6 +66,9 @@ class OptionAgent(KeyedModule):
 
     unit: Tensor
 
+    in_keys: list[Any]
+    out_keys: list[Any]
+
     def __init__(
         self,
         *,
@@ -79,6 +85,7 @@ class OptionAgent(KeyedModule):
         super().__init__(keys or policy.tensor_keys)
         self.num_options = policy.num_options
         self.repeatable = True
+        self.recipe: dict[str, Any] | None = None
         self.preprocessor = preprocessor
         self.normalizer = normalizer
         self.encoder = self._unrollable(encoder, self.tensor_keys.features)
@@ -90,12 +97,14 @@ class OptionAgent(KeyedModule):
         self.policy = policy
         self.register_buffer("unit", next(policy.parameters()).new_ones(()), persistent=False)
 
-        parts = dict(self.named_children())
+        parts: dict[str, Any] = dict(self.named_children())
         networks = {k: part for k, part in parts.items() if k not in ("preprocessor", "normalizer")}
         self.writers = {key: name for name, part in networks.items() for key in part.out_keys}
         self.mode_dependent = {name: mode_dependent_layers(part) for name, part in networks.items()}
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
-        self.in_keys = [key for key in reads if key not in self.writers]
+        self.inputs = [key for key in reads if key not in self.writers]
+        self.state_keys = [key for key in self.inputs if key not in self.execution.in_keys]
+        self.in_keys = list(self.inputs)
         self.recurrent = self._check_memory()
         carried = [("next", key) for part in parts.values() for key in carried_keys(part)]
         written = [*self.execution.out_keys, *policy.out_keys, *carried]
@@ -127,7 +136,7 @@ class OptionAgent(KeyedModule):
         """
         if self.normalizer is None or self.normalizer.frozen:
             return
-        key = self.tensor_keys.statistics_count
+        key, steps = self.tensor_keys.statistics_count, self.per_member(steps)
         if (taken_with := steps.get(key, None)) is None:
             warnings.warn(
                 f"The batch has no {key!r}, so the observation statistics stay as they are. Keep "
@@ -161,8 +170,8 @@ class OptionAgent(KeyedModule):
 
     def step(self, frames: int) -> None:
         """Advance the selector's schedule, if it has one. Call it after each update."""
-        if self.selector is not None and hasattr(self.selector, "step"):
-            self.selector.step(frames)
+        if advance := getattr(self.selector, "step", None):
+            advance(frames)
 
     def option_parts(self) -> nn.ModuleDict:
         """What makes up the options: their policies and terminations, and what feeds them."""
@@ -179,6 +188,30 @@ class OptionAgent(KeyedModule):
         """The parameters of the critic and of its own encoder."""
         parts = [part for part in (self.value_encoder, self.critic) if part is not None]
         return [parameter for part in parts for parameter in part.parameters()]
+
+    def per_member(self, steps: TensorDictBase) -> TensorDictBase:
+        """``steps``, or in a group ``[*batch, members]``, with a row for each member."""
+        return steps
+
+    def member_rows(self, steps: TensorDictBase) -> TensorDictBase:
+        """Likewise, but with the last dimension, which is time in a rollout, still last."""
+        return steps
+
+    def store_members(self, steps: TensorDictBase, rows: TensorDictBase) -> TensorDictBase:
+        """``steps``, with what has been written into their :meth:`member_rows`."""
+        return steps
+
+    def for_members(self, values: Tensor, batch_dims: int) -> Tensor:
+        """An env's ``[*batch, ...]`` values; in a group, repeated for each member."""
+        return values
+
+    def outer_key(self, key: NestedKey) -> NestedKey:
+        """Where a batch holds the entry that the agent's parts know as ``key``."""
+        return key
+
+    def inner_key(self, key: NestedKey) -> NestedKey:
+        """The inverse of :meth:`outer_key`."""
+        return key
 
     def _unrollable(self, encoder: Any, out_key: NestedKey) -> Any:
         if encoder is None or isinstance(encoder, ModuleEncoder) or not carried_keys(encoder):

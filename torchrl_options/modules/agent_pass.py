@@ -9,6 +9,7 @@ from tensordict import NestedKey, TensorDictBase, unravel_key
 from torch import Tensor
 
 from torchrl_options import functional
+from torchrl_options.errors import UsageError
 from torchrl_options.modules.distributions import ActionDistribution
 from torchrl_options.modules.steady import evaluation_mode
 
@@ -43,10 +44,13 @@ class AgentPass:
         self._like = like = agent.unit
         self._autocast = not like.is_meta and torch.is_autocast_enabled(like.device.type)
         stale = [self._keys.statistics_count] * acting
-        self._scratch = tensordict.exclude("next", *stale).copy()
+        scratch = agent.per_member(tensordict).exclude("next", "collector", *stale)
+        # What is left shares only its nested parts, and a lock, with the input. Copying is slow.
+        flat = not scratch.is_locked and all(type(value) is Tensor for value in scratch.values())
+        self._scratch = scratch if flat else scratch.copy()
         if agent.preprocessor is not None:
             self._scratch = agent.preprocessor(self._scratch)
-        self._cast(agent.in_keys)
+        self._cast(agent.inputs)
         if agent.normalizer is not None:
             self._scratch = agent.normalizer(self._scratch)
         self._finished: list[str] = []
@@ -75,6 +79,8 @@ class AgentPass:
     @property
     def termination(self) -> Tensor:
         """β(s, ω), ``[*batch, K]``."""
+        if self._keys.termination not in self.agent.writers:
+            raise UsageError("A flat agent has no terminations. Give it num_options of 2 or more.")
         return self[self._keys.termination]
 
     @property

@@ -1,7 +1,7 @@
 """What the modules share: key handling, carried state, initialisation and the exploration mode."""
 
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensordict import NestedKey, unravel_key
 from tensordict.nn import TensorDictModuleBase
@@ -24,6 +24,10 @@ HIDDEN_GAIN = 2**0.5
 
 class KeyedModule(TensorDictModuleBase):
     """A TensorDictModule that takes its key names from a :class:`Keys`."""
+
+    # tensordict's own annotation allows no nested key.
+    in_keys: list[Any]
+    out_keys: list[Any]
 
     def __init__(self, keys: Keys | None) -> None:
         super().__init__()
@@ -60,7 +64,7 @@ class OptionHead(nn.Linear):
         return outputs + self.shared(features).view(*batch, 1, *self.shape[1:])
 
 
-def carried_keys(module: TensorDictModuleBase) -> list[NestedKey]:
+def carried_keys(module: Any) -> list[NestedKey]:
     """The entries that ``module`` writes under "next", to read them back at the next step."""
     nested = [key for key in module.out_keys if isinstance(key, tuple) and key[0] == "next"]
     return [unravel_key(key[1:]) for key in nested]

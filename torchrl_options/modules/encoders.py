@@ -29,6 +29,9 @@ class Encoder(TensorDictModuleBase):
         torch.Size([2, 5, 8])
     """
 
+    in_keys: list[Any]
+    out_keys: list[Any]
+
     def __init__(
         self,
         network: nn.Module,
@@ -99,6 +102,9 @@ class JointEncoder(TensorDictModuleBase):
         >>> JointEncoder([image, MLPEncoder([5], hidden_sizes=[], in_key="joints")]).in_keys
         ['camera', 'joints']
     """
+
+    in_keys: list[Any]
+    out_keys: list[Any]
 
     def __init__(
         self,

@@ -1,29 +1,30 @@
 """Builds an agent that fits an environment's specs."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeAlias
 
 import torch
 from tensordict import NestedKey
-from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from torchrl.data import Composite, TensorSpec
-from torchrl.modules import GRUModule, LSTMModule
 
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import Keys
+from torchrl_options.keys import RAW_RETURN, Keys, key_path
 from torchrl_options.modules import spaces
-from torchrl_options.modules.adapter import ModuleEncoder
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.critics import OptionValueCritic
+from torchrl_options.modules.encoder_maker import EncoderMaker
 from torchrl_options.modules.encoders import Encoder
-from torchrl_options.modules.own_encoder import adopt
+from torchrl_options.modules.group import GroupAgent, find_group, keys_within, within
+from torchrl_options.modules.recipe import write_recipe
 from torchrl_options.modules.selectors import EpsilonGreedySelector, SoftmaxSelector
 from torchrl_options.modules.termination import Termination
 
-RECURRENCES = {"gru": GRUModule, "lstm": LSTMModule}
+# A module, or what builds one from the numbers of features and options.
+Part: TypeAlias = TensorDictModuleBase | Callable[[int, int], TensorDictModuleBase]
+PARTS = ("selector", "policy", "critic", "termination")
 
 
 def make_agent(
@@ -34,12 +35,16 @@ def make_agent(
     in_keys: Sequence[NestedKey] | None = None,
     normalize_observations: bool | None = None,
     encoder: str | nn.Module | None = None,
+    value_encoder: str | nn.Module | None = None,
     recurrent: str | None = None,
     shared_encoder: bool = False,
     shared_heads: bool = False,
     hidden_sizes: Sequence[int] = (64, 64),
     width: float = 1.0,
-    selector: str | Callable[[int, int], TensorDictModuleBase] = "epsilon_greedy",
+    selector: str | Part = "epsilon_greedy",
+    policy: Part | None = None,
+    critic: Part | None = None,
+    termination: Part | None = None,
     eps_init: float = 0.01,
     eps_end: float | None = None,
     annealing_num_steps: int = 1_000_000,
@@ -47,6 +52,7 @@ def make_agent(
     state_dependent_scale: bool = False,
     initial_log_scale: float = -0.5,
     autocast_dtype: torch.dtype | None = None,
+    group: str | None = None,
     keys: Keys | None = None,
 ) -> OptionAgent:
     """Wire an :class:`OptionAgent` from the public modules, on the device of the specs.
@@ -58,24 +64,35 @@ def make_agent(
         in_keys: the entries to read. By default that is ``observation`` if there is one, and
             else every entry but masks and counters.
         normalize_observations: give the agent a :class:`Normalizer`. By default it gets one if
-            the specs come from :func:`make_env` and ask for it.
+            the specs come from :func:`make_env` and ask for it. Large uint8 pictures are only
+            scaled to [0, 1].
         encoder: ``mlp``, ``small``, ``nature``, ``impala`` or ``impoola``. By default images get
             ``nature``, or ``small`` if a side is under 36, and all else gets ``mlp``. Or your
             own: an ``nn.Module`` from a batch of observations to vectors, or a TensorDictModule
             whose last output is that vector.
+        value_encoder: likewise, for the critic; by default it has one like ``encoder``.
         recurrent: ``gru`` or ``lstm`` adds such a layer after the encoder.
         shared_encoder: let the critic read the policy's features. Otherwise it has its own
             encoder, which for one of yours is a copy.
         shared_heads: make each option's policy and value an offset from a common one.
         hidden_sizes: the layers of ``mlp``.
         width: scales the channels of the image encoders.
-        selector: ``epsilon_greedy``, with the next three arguments, or ``softmax``. Or your own
-            module, or its class, which is called with the feature and option counts.
+        selector: ``epsilon_greedy``, or ``softmax``. Or your own module, or its class, which
+            is called with the numbers of features and options.
+        policy: your own :class:`OptionPolicy`, given in either of those ways.
+        critic: likewise, a module that writes ``option_values``.
+        termination: likewise, a module that writes ``termination``.
+        eps_init: the ε of ``epsilon_greedy`` at the start.
+        eps_end: its ε after ``annealing_num_steps`` frames; by default ε stays as it is.
+        annealing_num_steps: see ``eps_end``.
         min_prob: the least probability of a discrete action; by default 1e-4, or less if there
             are over 100 actions.
         state_dependent_scale: compute a Gaussian policy's scale from the features.
         initial_log_scale: the logarithm of that scale at the start, where the bounds are ±1.
         autocast_dtype: run the encoders in this precision, such as ``torch.bfloat16``.
+        group: in a multi-agent env, the group to act for; by default its only one. The members
+            share the weights, and each runs an option of its own.
+        keys: other names for the entries that the agent reads and writes.
 
     Examples:
         >>> from torchrl_options import make_env
@@ -83,79 +100,109 @@ def make_agent(
         >>> make_agent(env.observation_spec, env.action_spec, num_options=4).num_options
         4
     """
+    arguments = {name: value for name, value in locals().items() if not name.endswith("_spec")}
     if num_options < 1:
         raise UsageError(f"num_options must be at least 1 (a flat agent), got {num_options}.")
-    if not isinstance(observation_spec, Composite):
-        raise UsageError("Pass the whole env.observation_spec, not one of its entries.")
-    keys = keys or Keys()
+    if width <= 0 or any(size < 1 for size in hidden_sizes):
+        raise UsageError(f"width and hidden_sizes must be positive: {width}, {list(hidden_sizes)}.")
+    spec, action_spec, keys, in_keys, members = _one_actor(
+        observation_spec, action_spec, keys or Keys(), in_keys, group
+    )
+    arguments |= {"keys": keys, "in_keys": in_keys, "group": None}
     if shared_encoder:
         keys = replace(keys, value_features=keys.features)
-    one_env = (0,) * observation_spec.ndim
-    spec = (observation_spec[one_env] if one_env else observation_spec).clone().to("cpu")
-    action_spec = action_spec[one_env] if one_env else action_spec
-    if isinstance(encoder, TensorDictModuleBase):
-        entries = spaces.entries_under(spec, encoder.in_keys)
-    else:
-        entries = spaces.observed_entries(spec, keys, in_keys)
-    own = adopt(encoder, spec, entries) if isinstance(encoder, nn.Module) else None
+        if value_encoder is not None:
+            raise UsageError("With shared_encoder=True there is no value_encoder. Leave one out.")
+    fitted = EncoderMaker(spec, keys, in_keys, hidden_sizes, width, recurrent)
+    parts: dict[str, Any] = {}
+    parts["encoder"], size = fitted.make(encoder, keys.features, "")
 
-    def make_encoder(out_key: NestedKey, prefix: str) -> tuple[TensorDictModuleBase, int]:
-        if own is not None:
-            network = deepcopy(own.module) if prefix else own.module
-            module, size = (
-                ModuleEncoder(network, out_key, state_prefix=prefix, keys=keys),
-                own.width,
-            )
-        else:
-            name = cast(str | None, encoder)
-            module = spaces.fitting_encoder(entries, name, hidden_sizes, width, out_key)
-            size = module.out_features
-        if recurrent is not None:
-            check_choice("recurrent layer", recurrent, RECURRENCES)
-            layer = RECURRENCES[recurrent](size, size, in_key=out_key, out_key="memory")
-            stack = TensorDictSequential(module, layer)
-            module = ModuleEncoder(stack, out_key, state_prefix=prefix, keys=keys)
-        return module, size
-
-    takes_bytes = None if own is None else own.takes_bytes
-    normalizer = spaces.fitting_normalizer(spec, entries, normalize_observations, takes_bytes, keys)
-    parts: dict[str, Any] = {"normalizer": normalizer}
-    parts["encoder"], size = make_encoder(keys.features, "")
+    heads = {"num_options": num_options, "shared_head": shared_heads, "keys": keys}
     gaussian = {
         "state_dependent_scale": state_dependent_scale,
         "initial_log_scale": initial_log_scale,
     }
-    heads = {"num_options": num_options, "shared_head": shared_heads, "keys": keys}
-    parts["policy"] = spaces.fitting_policy(
+    parts["policy"] = _own_part(policy, size, num_options) or spaces.fitting_policy(
         action_spec, min_prob, gaussian, in_features=size, **heads
     )
-    parts["critic"] = OptionValueCritic(size, num_options, shared_head=shared_heads, keys=keys)
-    if not shared_encoder:
-        parts["value_encoder"], _ = make_encoder(keys.value_features, "value_")
+    value_size = size
+    if value_encoder is not None:
+        parts["value_encoder"], value_size = fitted.make(
+            value_encoder, keys.value_features, "value_"
+        )
+    parts["critic"] = _own_part(critic, value_size, num_options) or OptionValueCritic(
+        value_size, num_options, shared_head=shared_heads, keys=keys
+    )
+    if value_encoder is None and not shared_encoder:
+        parts["value_encoder"], _ = fitted.make(encoder, keys.value_features, "value_")
     if num_options > 1:
-        parts["termination"] = Termination(size, num_options, keys=keys)
+        ending = _own_part(termination, size, num_options)
+        parts["termination"] = ending or Termination(size, num_options, keys=keys)
         schedule = (eps_init, eps_end, annealing_num_steps)
         parts["selector"] = _make_selector(selector, size, num_options, schedule, keys)
+    parts["normalizer"] = spaces.fitting_normalizer(
+        spec, fitted.entries, normalize_observations, fitted.takes_bytes, keys
+    )
     # Masks are read wherever they appear; as declared inputs they also survive a ``select``.
     built_in = parts.get("selector") if isinstance(selector, str) else None
     for part, mask in [(parts["policy"], keys.action_mask), (built_in, keys.option_mask)]:
         if part is not None and mask in spec.keys(True):
             part.in_keys = [*part.in_keys, mask]
-    agent = OptionAgent(**parts)
-    agent.repeatable = own is None or own.repeatable
+
+    agent = OptionAgent(**parts, keys=keys) if members is None else GroupAgent(*members, **parts)
+    agent.repeatable = fitted.repeatable
+    read = spaces.entries_under(spec, [*fitted.entries, *agent.state_keys, RAW_RETURN])
+    agent.recipe = write_recipe(read, action_spec, arguments) | {"members": members}
     for module in agent.modules():
         if isinstance(module, Encoder) and autocast_dtype is not None:
             module.autocast_dtype = autocast_dtype
     return agent.to(action_spec.device)
 
 
+def _one_actor(
+    observation_spec: Composite,
+    action_spec: TensorSpec,
+    keys: Keys,
+    in_keys: Sequence[NestedKey] | None,
+    group: str | None,
+) -> tuple[Composite, TensorSpec, Keys, Sequence[NestedKey] | None, tuple[str, int] | None]:
+    """The specs and keys of one env, or of one member of its group; and that group and its size."""
+    if not isinstance(observation_spec, Composite):
+        raise UsageError("Pass the whole env.observation_spec, not one of its entries.")
+    one_env = (0,) * observation_spec.ndim
+    spec = (observation_spec[one_env] if one_env else observation_spec).clone().to("cpu")
+    action_spec = action_spec[one_env] if one_env else action_spec
+    group = find_group(spec, action_spec, [keys.observation, keys.action, *(in_keys or ())], group)
+    if isinstance(action_spec, Composite):
+        own = [key for key in action_spec.keys(True, True) if group in (None, key_path(key)[0])]
+        if len(own) == 1:
+            keys, action_spec = replace(keys, action=own[0]), action_spec[own[0]]
+    if group is None:
+        return spec, action_spec, keys, in_keys, None
+    in_keys = in_keys and [within(group, key) for key in in_keys]
+    member, size = spec[group][0], spec[group].shape[0]
+    member.pop("mask", None)  # which says who is present
+    return member, action_spec[0], keys_within(group, keys), in_keys, (group, size)
+
+
+def _own_part(part: Any, size: int, num_options: int) -> Any:
+    """A user's module, given as itself or as what builds it from these two counts."""
+    if part is None or isinstance(part, TensorDictModuleBase):
+        return part
+    built = None if isinstance(part, nn.Module) or not callable(part) else part(size, num_options)
+    if not isinstance(built, TensorDictModuleBase):
+        raise UsageError(
+            "A part of an agent must be a TensorDictModule, or build one from the numbers of "
+            f"features and options. {part!r} is neither."
+        )
+    return built
+
+
 def _make_selector(
     selector: Any, size: int, num_options: int, schedule: tuple, keys: Keys
 ) -> TensorDictModuleBase:
-    if isinstance(selector, TensorDictModuleBase):
-        return selector
-    if callable(selector):
-        return selector(size, num_options)
+    if not isinstance(selector, str):
+        return _own_part(selector, size, num_options)
     check_choice("selector", selector, ["epsilon_greedy", "softmax"])
     if selector == "softmax":
         return SoftmaxSelector(size, num_options, keys=keys)

@@ -1,6 +1,6 @@
 """Fits a user's network into an agent, by trying it on observations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -31,7 +31,7 @@ class Adopted(NamedTuple):
 
 
 @torch.no_grad()
-def adopt(network: nn.Module, spec: Composite, entries: dict[NestedKey, TensorSpec]) -> Adopted:
+def adopt(network: Any, spec: Composite, entries: dict[NestedKey, TensorSpec]) -> Adopted:
     """Try ``network``, which reads ``entries`` of one env's observation ``spec``."""
     keyed = isinstance(network, TensorDictModuleBase)
     if not keyed and len(entries) > 1:

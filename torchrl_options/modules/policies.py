@@ -267,7 +267,7 @@ def _mask(policy: OptionPolicy, tensordict: TensorDictBase) -> Tensor | None:
 
 
 def _logits_and_mask(
-    policy: OptionPolicy, tensordict: TensorDictBase
+    policy: CategoricalOptionPolicy | MultiCategoricalOptionPolicy, tensordict: TensorDictBase
 ) -> tuple[Tensor, Tensor | None]:
     """Both as ``[*batch, K, choices]``."""
     logits = policy.logits(tensordict[policy.tensor_keys.features])

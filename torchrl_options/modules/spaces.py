@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from tensordict import NestedKey, unravel_key
+from tensordict import NestedKey
 from torchrl.data import (
     Binary,
     Bounded,
@@ -19,9 +19,9 @@ from torchrl.data import (
     Unbounded,
 )
 
-from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, HintedSpec, hints_of
+from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, HintedSpec, asks_for_statistics, hints_of
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS, Keys
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS, Keys, key_path
 from torchrl_options.modules import encoders, image_encoders, policies
 from torchrl_options.modules.normalizer import Normalizer
 
@@ -43,10 +43,7 @@ def observed_entries(
     """The tensors that an agent reads: ``in_keys``, else the observation, else all that fit."""
     leaves = dict(spec.items(True, True))
     if in_keys is None:
-        own = (keys.is_init, keys.previous_option, keys.forced_option)
-        skipped = (*_BOOKKEEPING, *own, keys.action_mask, keys.option_mask)
-        in_keys = [k for k in leaves if k not in skipped and not _name(k).endswith(_STATE_ENDINGS)]
-        in_keys = _without_text(in_keys, leaves)
+        in_keys = measurements(spec, keys)
         if keys.observation != Keys.observation:
             in_keys = [keys.observation]
         elif named := [key for key in in_keys if _is_under(key, keys.observation)]:
@@ -61,6 +58,15 @@ def observed_entries(
             f"{list(leaves)}. Name what the agent should read with in_keys."
         )
     return entries_under(spec, in_keys)
+
+
+def measurements(spec: Composite, keys: Keys) -> list[NestedKey]:
+    """Every entry of ``spec`` but masks, counters, carried state and text."""
+    leaves = dict(spec.items(True, True))
+    own = (keys.is_init, keys.previous_option, keys.forced_option)
+    skipped = (*_BOOKKEEPING, *own, keys.action_mask, keys.option_mask)
+    kept = [key for key in leaves if key not in skipped and not _name(key).endswith(_STATE_ENDINGS)]
+    return _without_text(kept, leaves)
 
 
 def entries_under(spec: Composite, parents: Sequence[NestedKey]) -> dict[NestedKey, TensorSpec]:
@@ -91,7 +97,8 @@ def fitting_normalizer(
         asking = [key for key in measured if hints_of(own[key]).normalize]
         running = [key for key in asking if not (takes_bytes and key in in_bytes)]
     else:
-        running = list(measured) * normalize
+        hinted = {k: (each.shape, hints_of(each), k in in_bytes) for k, each in measured.items()}
+        running = [key for key in measured if normalize and asks_for_statistics(*hinted[key])]
     fixed = [key for key in in_bytes if takes_bytes is False and key not in running]
     specs = {key: measured[key] for key in (*running, *fixed)}
     return Normalizer(specs, fixed, keys=keys) if specs else None
@@ -185,14 +192,9 @@ def _without_text(keys: list[NestedKey], leaves: dict[NestedKey, TensorSpec]) ->
     return [key for key in keys if key not in text]
 
 
-def _path(key: NestedKey) -> tuple:
-    key = unravel_key(key)
-    return (key,) if isinstance(key, str) else key
-
-
 def _name(key: NestedKey) -> str:
-    return _path(key)[-1]
+    return key_path(key)[-1]
 
 
 def _is_under(key: NestedKey, parent: NestedKey) -> bool:
-    return _path(key)[: len(_path(parent))] == _path(parent)
+    return key_path(key)[: len(key_path(parent))] == key_path(parent)

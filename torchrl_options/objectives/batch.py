@@ -1,7 +1,8 @@
 """Checked access to the entries of a batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -14,15 +15,25 @@ from torchrl_options.keys import BatchKeys
 from torchrl_options.ranks import Ranks
 from torchrl_options.tracing import is_readable
 
-_AFTER_STEP = ("reward", "done", "terminated")
-_COLUMNS = (*_AFTER_STEP, "is_init", "option_started", "advantage", "value_target", "old_value")
+if TYPE_CHECKING:
+    from torchrl_options.objectives.targets import OptionTargets
+
+KNOWN_TARGET = "shifted_valid"  # TorchRL's mask of the steps that have a target
+AFTER_STEP = ("reward", "done", "terminated")
+_COLUMNS = (*AFTER_STEP, "is_init", "option_started", "advantage", "value_target", "old_value")
 
 
 class Batch:
     """A batch as terms see it: each :class:`BatchKeys` field is an attribute, such as ``option``.
 
     All but ``action`` come as ``[*batch]``, without the trailing 1 that TorchRL stores some of
-    them with. An entry of any other shape raises. What terms store is read the same way.
+    them with. An entry of any other shape raises. Any other entry is an attribute too, as
+    it is stored, such as what a term remembered.
+
+    Attributes:
+        tensordict: the entries themselves.
+        targets: the loss's :class:`OptionTargets`, with its discount and deliberation cost.
+        ranks: the processes that share the rollout.
     """
 
     def __init__(
@@ -31,7 +42,9 @@ class Batch:
         keys: BatchKeys,
         mask_keys: Sequence[NestedKey],
         ranks: Ranks,
+        targets: "OptionTargets",
     ) -> None:
+        self.targets = targets
         self.tensordict = tensordict
         self.tensor_keys = keys
         self.ranks = ranks
@@ -49,7 +62,7 @@ class Batch:
                 f"The batch has no {key!r}. Collect it with this agent and call "
                 f"loss.add_targets(batch) before splitting it{rename}."
             )
-        if name == "action":
+        if name == "action" or not (name in _COLUMNS or hasattr(self.tensor_keys, name)):
             return value
         expected = (*self.tensordict.shape, 1) if name in _COLUMNS else self.tensordict.shape
         if value.shape != expected:
@@ -62,7 +75,7 @@ class Batch:
     def key(self, name: str) -> NestedKey:
         """Where the entry ``name`` is stored."""
         key = getattr(self.tensor_keys, name, name)
-        return ("next", key) if name in _AFTER_STEP else key
+        return ("next", key) if name in AFTER_STEP else key
 
     def write(self, **entries: Tensor) -> None:
         """Store ``[*batch]`` tensors by name: a field's, or a new one."""
@@ -93,12 +106,16 @@ class Batch:
             step_index=torch.arange(cut.numel(), device=cut.device).view(cut.shape),
         )
 
+    def has_next(self, keys: Sequence[NestedKey]) -> bool:
+        """Whether the next states are stored, as they are unless a collector is ``compact_obs``."""
+        return not keys or self.tensordict.get(("next", keys[0]), None) is not None
+
     def sequence_starts(self) -> Tensor:
         """Of numbered steps, those that do not follow from the column before."""
         follows = (self.episode_index.diff() == 0) & (self.step_index.diff() == 1)
         return pad(~follows, (1, 0), value=True)
 
-    def cuts(self, carried: Iterable[NestedKey]) -> Tensor:
+    def cuts(self, carried: Sequence[NestedKey]) -> Tensor:
         """The steps that the next column does not continue.
 
         Joined, sliced and shuffled rollouts break off without a ``done``, so a step continues only
@@ -108,22 +125,42 @@ class Batch:
         if steps.ndim == 0 or "time" in steps.names[:-1]:
             raise self._time_not_last(f"has shape {list(steps.shape)} and names {steps.names}")
         pairs, stored = [(self.option, self.previous_option)], steps.keys(True)
-        pairs += [(steps["next", key], steps[key]) for key in carried if key in stored]
+        if compact := not self.has_next(carried):
+            steps.pop(KNOWN_TARGET, None)
+        else:
+            pairs += [(steps["next", key], steps[key]) for key in carried if key in stored]
         if (ids := steps.get(("collector", "traj_ids"), None)) is not None:
             pairs.append((ids, ids))
         follows = self._follows(pairs, steps.ndim - 1)
         if is_readable(follows) and steps.names[-1] != "time":
             self._check_time_is_last(pairs, follows)
-        return pad(~follows, (0, 1), value=True)
+        cut = pad(~follows, (0, 1), value=True)
+        return self._without_unknown_steps(cut) if compact else cut
+
+    def _without_unknown_steps(self, cut: Tensor) -> Tensor:
+        """Mask the steps whose targets need a next state, and cut each return just before them."""
+        if cut.shape[-1] == 1:
+            raise UsageError(
+                "A batch without next observations needs two steps per env, since the last serves "
+                "only to bootstrap from. Raise frames_per_batch, or set compact_obs=False."
+            )
+        # Keeping the terminal steps among them would favour the actions that end an episode.
+        out_of_time = self.tensordict.get(("next", "truncated"), None)
+        unknown = cut & ~self.terminated
+        unknown = unknown if out_of_time is None else unknown | out_of_time.view(cut.shape)
+        unknown = pad(unknown[..., :-1], (0, 1), value=True)
+        self.tensordict.set(KNOWN_TARGET, ~unknown)
+        return cut | pad(unknown[..., 1:], (0, 1))
 
     def _follows(self, pairs: Sequence[tuple[Tensor, Tensor]], dim: int, gap: int = 1) -> Tensor:
         """For each step, whether the one ``gap`` places further along ``dim`` continues it."""
         earlier, later = partial(_earlier, dim=dim, gap=gap), partial(_later, dim=dim, gap=gap)
-        follows = ~earlier(self.done) & ~later(self.is_init)
+        follows = ~(earlier(self.done) | later(self.is_init))
         for after, before in pairs:
-            after, before = (value.reshape(*self.tensordict.shape, -1) for value in (after, before))
-            differs = earlier(after) != later(before)
-            follows = follows & (differs.byte().amax(-1) == 0)  # ten times faster than any()
+            same = earlier(after) == later(before)
+            if same.ndim > follows.ndim:  # ten times faster than all()
+                same = same.flatten(follows.ndim).byte().amin(-1).bool()
+            follows = follows & same
         if (valid := self.valid) is not None:
             follows = follows & earlier(valid) & later(valid)
         return follows

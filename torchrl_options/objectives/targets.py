@@ -1,39 +1,72 @@
-"""Value targets and advantages for a rollout."""
+"""The value estimator: targets and advantages for a rollout."""
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torch.nn.functional import pad
+from torchrl.objectives.value import ValueEstimatorBase
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.term_list import check_settings
+
+if TYPE_CHECKING:
+    from torchrl_options.objectives.loss import AgentLoss
 
 
-@dataclass
-class OptionTargets:
+class OptionTargets(ValueEstimatorBase):
     """The option-aware lambda-return. With one option it is the usual GAE target.
 
+    Once a loss has it as its ``value_estimator``, calling it on a rollout is ``add_targets``.
+
     Args:
+        gamma: the discount.
+        lmbda: 0 bootstraps after one step, and 1 only where the rollout breaks off.
         deliberation_cost: charged once for each option that ends within an episode.
         normalize_advantage: standardise the advantages over the rollout.
         fixed_shapes: evaluate every next state, not just those that the rollout does not
             continue from. A traced graph needs that; ``torch.compile`` gets it unasked.
     """
 
-    gamma: float = 0.99
-    lmbda: float = 0.95
-    deliberation_cost: float = 0.0
-    normalize_advantage: bool = False
-    fixed_shapes: bool = False
+    SETTINGS = ("gamma", "lmbda", "deliberation_cost", "normalize_advantage")
+    loss: "AgentLoss | None"
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.gamma <= 1 and 0 <= self.lmbda <= 1):
-            raise UsageError(f"gamma and lmbda must be in [0, 1], got {self.gamma}, {self.lmbda}.")
+    def __init__(
+        self,
+        gamma: float = 0.99,
+        lmbda: float = 0.95,
+        deliberation_cost: float = 0.0,
+        normalize_advantage: bool = False,
+        fixed_shapes: bool = False,
+    ) -> None:
+        super().__init__(value_network=None)
+        check_settings(gamma=gamma, lmbda=lmbda, deliberation_cost=deliberation_cost)
+        self.gamma, self.lmbda = gamma, lmbda
+        self.deliberation_cost = deliberation_cost
+        self.normalize_advantage = normalize_advantage
+        self.fixed_shapes = fixed_shapes
+        self.serve(None)
+
+    def serve(self, loss: "AgentLoss | None") -> None:
+        """Belong to ``loss``, which does not become a submodule."""
+        object.__setattr__(self, "loss", loss)
+
+    def forward(self, tensordict: TensorDictBase, **_: Any) -> TensorDictBase:
+        """Write the targets into a ``[*batch, time]`` rollout."""
+        if self.loss is None:
+            raise UsageError("OptionTargets needs an agent. Assign it to a loss's value_estimator.")
+        return self.loss.add_targets(tensordict)
+
+    def value_estimate(self, tensordict: TensorDictBase, **_: Any) -> Tensor:
+        """The value targets of a rollout, ``[*batch, time, 1]``. The rollout stays as it is."""
+        written = self(tensordict.copy())
+        assert self.loss is not None
+        return self.loss.agent.per_member(written)[self.loss.tensor_keys.value_target]
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         """Each step's Q(s, option), and the value of arriving there with the previous option."""
@@ -43,14 +76,31 @@ class OptionTargets:
         }
 
     @torch.no_grad()
-    def write(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> None:
-        """Store ``value_target`` and ``advantage`` in a batch that has :meth:`remember`'s."""
-        value = batch.old_value
+    def next_values(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> Tensor:
+        """The value of arriving in each step's next state, in a batch with :meth:`remember`'s."""
         # Within an episode the next state is the next column, so its value is already known.
-        next_value = pad(batch.arrival_value[..., 1:], (0, 1))
-        next_value = self._bootstrap(agent, batch, cut & ~batch.terminated, next_value)
+        known = pad(batch.arrival_value[..., 1:], (0, 1))
+        if not batch.has_next(agent.state_keys):
+            return known  # the steps that would need one are left out of the loss
+        keys, needed = agent.tensor_keys, cut & ~batch.terminated
+        after = batch.tensordict["next"].select(*agent.inputs, keys.option_mask, strict=False)
+        if keys.is_init not in after.keys(True):
+            after.set(keys.is_init, torch.zeros_like(needed).unsqueeze(-1))
+        if (count := batch.tensordict.get(keys.statistics_count, None)) is not None:
+            after.set(keys.statistics_count, count)
+        cost = self.deliberation_cost
+        if self.fixed_shapes or torch.compiler.is_compiling():
+            return AgentPass(agent, after).arrival_value(batch.option, cost).where(needed, known)
+        rows = needed.nonzero(as_tuple=True)
+        picked = {key: value[rows] for key, value in after.items(True, True)}
+        outputs = AgentPass(agent, TensorDict(picked, rows[0].shape, after.device))
+        return known.index_put(rows, outputs.arrival_value(batch.option[rows], cost))
+
+    def write(self, batch: Batch, reward: Tensor, next_value: Tensor, cut: Tensor) -> None:
+        """Store ``value_target`` and ``advantage``."""
+        value = batch.old_value
         target = functional.option_lambda_return(
-            batch.reward.to(value.dtype),
+            reward.to(value.dtype),
             next_value,
             batch.option_started,
             batch.terminated,
@@ -64,17 +114,23 @@ class OptionTargets:
             advantage = functional.standardize(advantage, batch.mean)
         batch.write(value_target=target, advantage=advantage)
 
-    def _bootstrap(self, agent: OptionAgent, batch: Batch, needed: Tensor, known: Tensor) -> Tensor:
-        """Fill in the arrival values of the next states that the batch does not continue from."""
-        keys = agent.tensor_keys
-        inputs = [*agent.in_keys, keys.option_mask]
-        after: TensorDictBase = batch.tensordict["next"].select(*inputs, strict=False)
-        if keys.is_init not in after.keys(True):
-            after.set(keys.is_init, torch.zeros_like(needed).unsqueeze(-1))
-        if (count := batch.tensordict.get(keys.statistics_count, None)) is not None:
-            after.set(keys.statistics_count, count)
-        cost = self.deliberation_cost
-        if self.fixed_shapes or torch.compiler.is_compiling():
-            return AgentPass(agent, after).arrival_value(batch.option, cost).where(needed, known)
-        outputs = AgentPass(agent, after[needed])
-        return known.masked_scatter(needed, outputs.arrival_value(batch.option[needed], cost))
+
+def write_stock_targets(
+    estimator: ValueEstimatorBase, batch: Batch, reward: Tensor, next_value: Tensor, cut: Tensor
+) -> None:
+    """Store the targets of one of TorchRL's estimators, given a flat agent's values."""
+    steps, keys = batch.tensordict.copy(), estimator.tensor_keys
+    columns = {
+        keys.value: batch.old_value,
+        ("next", keys.value): next_value,
+        ("next", keys.reward): reward,
+        ("next", keys.done): cut,
+        ("next", keys.terminated): batch.terminated,
+    }
+    for key, column in columns.items():
+        steps.set(key, column.unsqueeze(-1))
+    with torch.no_grad():
+        estimator(steps)
+    batch.write(
+        value_target=steps[keys.value_target][..., 0], advantage=steps[keys.advantage][..., 0]
+    )

@@ -1,1 +1,1 @@
-"""The one training loop, and what it is made of."""
+"""One update: the learner, its optimisers, compiling, and the ranks that share it."""

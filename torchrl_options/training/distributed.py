@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import distributed
 
-from torchrl_options.envs.normalization import RunningMoments
+from torchrl_options.batch_threads import batch_threads
+from torchrl_options.envs.rewards import RunningMoments
 from torchrl_options.errors import UsageError
 from torchrl_options.ranks import Ranks
-from torchrl_options.scheduling import batch_threads
 
 PATIENCE = timedelta(hours=1)  # the others wait while the first rank evaluates
 

@@ -1,0 +1,32 @@
+import time
+from contextlib import suppress
+
+import psutil
+
+import torchrl_options as tro
+from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.runs.loop import train
+
+SMALL = ("num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "eval_episodes=2")
+
+
+def run(run_dir, *overrides, resume=False):
+    config = compose_config(*SMALL, "env=CartPole-v1", f"run_dir={run_dir}", *overrides)
+    return train(config, resume=resume)
+
+
+def weights(run_dir):
+    return tro.load_agent(run_dir).state_dict()
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.002)
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

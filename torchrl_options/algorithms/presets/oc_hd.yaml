@@ -1,0 +1,3 @@
+# Option-critic with the Hellinger regulariser. The paper gives no weight; this one is ours.
+extends: oc
+loss: {hellinger_coeff: 0.01}

@@ -1,9 +1,0 @@
-# @package _global_
-# The double actor-critic (Zhang and Whiteson 2019), on PPO.
-defaults:
-  - ppo
-  - _self_
-
-algo: dac
-agent: {num_options: 4, selector: softmax}
-loss: {double_actor: true, selector_entropy_coeff: 0.01}

@@ -1,9 +1,0 @@
-# @package _global_
-# Ours: options and the Hellinger regulariser on IDAAC's policy network.
-defaults:
-  - idaac
-  - _self_
-
-algo: option_idaac
-agent: {num_options: 4, shared_heads: true}
-loss: {hellinger_coeff: 0.01, deliberation_cost: 0.01, selector_entropy_coeff: 0.01}

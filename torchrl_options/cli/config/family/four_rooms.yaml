@@ -1,2 +1,0 @@
-# @package _global_
-total_frames: 400_000

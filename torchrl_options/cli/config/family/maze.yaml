@@ -1,2 +1,0 @@
-# @package _global_
-total_frames: 1_000_000

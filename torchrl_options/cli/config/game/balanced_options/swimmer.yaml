@@ -1,3 +1,0 @@
-# @package _global_
-# Its strokes pay off too late for the usual discount.
-loss: {gamma: 0.9999}

@@ -1,2 +1,0 @@
-# @package _global_
-auxiliary: {advantage_coeff: 0.05}

@@ -1,2 +1,0 @@
-# @package _global_
-auxiliary: {discriminator_hidden_size: 64}

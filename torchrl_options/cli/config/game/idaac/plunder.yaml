@@ -1,2 +1,0 @@
-# @package _global_
-auxiliary: {order_coeff: 0.1}

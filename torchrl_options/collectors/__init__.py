@@ -1,0 +1,1 @@
+"""Collectors for the training loop and for evaluation."""

@@ -1,0 +1,275 @@
+"""A loss as one forward pass of the agent followed by a list of terms."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.agent_pass import AgentPass
+from torchrl_options.objectives import checks
+from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.conventions import ConventionalLoss
+from torchrl_options.objectives.targets import OptionTargets, write_stock_targets
+from torchrl_options.objectives.terms import Phase, Term
+from torchrl_options.ranks import Ranks
+from torchrl_options.tracing import is_readable
+
+
+class AgentLoss(ConventionalLoss):
+    """An algorithm: its terms, its phases and its checks on the agent.
+
+    Called on a batch, it runs ``agent`` once and hands the outputs to each term. The result holds
+    the terms' ``loss_*`` entries, whose sum is the loss, and their metrics. The loss holds the
+    agent itself, not a copy: ``loss.parameters()`` includes the agent's.
+
+    Its settings take effect when assigned: ``loss.<name>_coeff`` is the weight of the term of that
+    name, and ``loss.gamma``, ``loss.clip_epsilon`` and the like reach whatever holds them.
+
+    Args:
+        agent: the agent to train.
+        terms: the terms, in a list or by name.
+        targets: the value estimator; by default ``OptionTargets()``.
+        reduction: ``mean``, ``sum`` or ``none``, for the ``loss_*`` entries.
+
+    Attributes:
+        phases: the stages of an update. The first also takes the terms that have no other.
+        preset: the ``algo`` whose settings a run uses, if you give it just this class.
+        ranks: set it in data-parallel training, so that statistics cover every rank's rollout.
+
+    Examples:
+        >>> import torchrl_options as tro
+        >>> env = tro.make_env("FourRooms", num_envs=2)
+        >>> agent = tro.make_agent(env.observation_spec, env.action_spec)
+        >>> AgentLoss(agent, [tro.PolicyGradient(), tro.ValueRegression()]).out_keys
+        ['loss_objective', 'loss_critic']
+    """
+
+    phases: Sequence[Phase] = (Phase("policy"),)
+    preset = "a2c"
+
+    def __init__(
+        self,
+        agent: OptionAgent,
+        terms: Sequence[Term] | Mapping[str, Term],
+        targets: OptionTargets | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        check_choice("reduction", reduction, ["mean", "sum", "none"])
+        super().__init__(agent, targets or OptionTargets())
+        checks.check_repeatable(agent)
+        self.check_agent(agent)
+        self.reduction = reduction
+        self.ranks = Ranks()
+        self._watching = True
+        self._unproven: list[Term] = []  # whose parameters no loss has been seen to reach
+        named = terms.items() if isinstance(terms, Mapping) else [(None, term) for term in terms]
+        for name, term in named:
+            self.add_term(term, name)
+
+    def check_agent(self, agent: OptionAgent) -> None:
+        """Raise if this algorithm cannot train ``agent``. A subclass may override it."""
+
+    def add_term(self, term: Term, name: str | None = None) -> Self:
+        """Add ``term``, under its own name by default. Do so before you build an optimiser."""
+        self.terms.add(self._admit(term), name)
+        return self
+
+    def replace_term(self, name: str, term: Term | None) -> Self:
+        """Put ``term`` in the place of the one in ``terms.names``; None removes that one."""
+        self.terms.replace(name, None if term is None else self._admit(term))
+        return self
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDict:
+        """All terms. Targets are computed from the same pass if the batch has none."""
+        return self._selection(self.evaluate_terms(tensordict, self.terms))
+
+    def phase_loss(self, phase: str, tensordict: TensorDictBase) -> TensorDict:
+        """The terms whose ``phase`` has this name."""
+        check_choice("phase", phase, self._phase_names())
+        terms = [term for term in self.terms if term.phase_name == phase]
+        return self._selection(self.evaluate_terms(tensordict, terms))
+
+    def policy_loss(self, tensordict: TensorDictBase) -> TensorDict:
+        """The terms of the policy phase: of the built-in ones, all but the critic's."""
+        return self.phase_loss("policy", tensordict)
+
+    def value_loss(self, tensordict: TensorDictBase) -> TensorDict:
+        """The terms of the value phase. The critic's does not run a separate policy network."""
+        return self.phase_loss("value", tensordict)
+
+    @torch.no_grad()
+    def add_targets(self, rollout: TensorDictBase, chunk_size: int | None = None) -> TensorDictBase:
+        """Write targets into a ``[*batch, time]`` rollout, which may then be split in any way.
+
+        Call it on every new rollout: the loss uses any targets that a batch already has.
+        ``chunk_size`` limits how many observations are encoded at once.
+        """
+        batch = self.view(rollout)
+        cut = self._cuts(batch)
+        self._watch(batch)
+        self.remember(batch, [self.targets, *self.terms], chunk_size)
+        self._write_targets(batch, cut)
+        return self.agent.store_members(rollout, batch.tensordict)
+
+    def step(self, frames: int) -> None:
+        """Advance the schedules of the agent and the terms. Call it after each update."""
+        self.agent.step(frames)
+        for term in self.terms:
+            term.step(frames)
+
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        """Trainable parameters by network: ``policy``, ``value``, and any that a term names."""
+        value = dict.fromkeys(self.agent.value_parameters(), "value")
+        owners = {p: "policy" for p in self.agent.parameters() if p not in value} | value
+        for term in self.terms:
+            # A term may keep a reference to the agent, or to a part of it.
+            own = [parameter for parameter in term.parameters() if parameter not in owners]
+            owners |= dict.fromkeys(own, term.optimizer or term.phase_name)
+        groups: dict[str, list[nn.Parameter]] = {"policy": [], "value": []}
+        for parameter, owner in owners.items():
+            groups.setdefault(owner, []).extend([parameter] * parameter.requires_grad)
+        return {name: group for name, group in groups.items() if group}
+
+    def view(self, tensordict: TensorDictBase) -> Batch:
+        """A batch as the terms see it. In a group, each member has rows of its own."""
+        steps = self.agent.member_rows(tensordict)
+        return Batch(steps, self.tensor_keys, self._loss_mask_keys(), self.ranks, self.targets)
+
+    @torch.no_grad()
+    def remember(
+        self, batch: Batch, parts: Sequence[Term | OptionTargets], chunk_size: int | None = None
+    ) -> None:
+        """Store what ``parts`` remember of the networks, ``chunk_size`` steps at a time."""
+        reads_on = any(isinstance(part, Term) and not part.is_built_in for part in parts)
+        steps = (batch.tensordict if reads_on else batch.tensordict.exclude("next")).reshape(-1)
+        results = [
+            _remembered(parts, AgentPass(self.agent, chunk), self.view(chunk))
+            for chunk in steps.split(chunk_size or len(steps))
+        ]
+        for name in results[0]:
+            joined = torch.cat([result[name] for result in results])
+            batch.write(**{name: joined.unflatten(0, batch.tensordict.shape)})
+
+    def evaluate_terms(
+        self, tensordict: TensorDictBase, terms: Iterable[Term]
+    ) -> dict[str, Tensor]:
+        """Every entry of ``terms`` on a batch, whichever ``out_keys`` are selected."""
+        batch, keys = self.view(tensordict), self.tensor_keys
+        if all(batch.tensordict.get(k, None) is None for k in (keys.advantage, keys.value_target)):
+            # Collectors reuse their batches, so targets left in this one would soon be stale.
+            batch = self.view(batch.tensordict.copy())
+            cut = self._cuts(batch)
+            self._watch(batch)
+            outputs = self._pass(batch)
+            # Gradients stay on while the networks run, because the terms reuse this pass.
+            batch.write(**_remembered([self.targets, *self.terms], outputs, batch))
+            self._write_targets(batch, cut)
+        else:
+            self._watch(batch)
+            outputs = self._pass(batch)
+        results: dict[str, Tensor] = {}
+        valid = batch.valid
+        for term in terms:
+            for name, value in checks.checked_entries(term, outputs, batch, results).items():
+                results[name] = self._reduce(name, value, batch, valid)
+                if term.out_keys is None and not torch.compiler.is_compiling():
+                    self._returned[name] = None
+        if self._unproven and self._watching:
+            self._unproven = checks.still_unproven(self._unproven, list(terms), results, self.agent)
+        if self.reduction == "none" and batch.tensordict.ndim > tensordict.ndim > 0:
+            return {k: v.transpose(-1, -2) if v.ndim else v for k, v in results.items()}
+        return results
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Inside this context, batches are neither checked nor added to the statistics.
+
+        Calls on minibatches then have no side effects, so they can be traced.
+        """
+        before, self._watching = self._watching, False
+        try:
+            yield
+        finally:
+            self._watching = before
+
+    def _admit(self, term: Term) -> Term:
+        if not isinstance(term, Term):
+            raise UsageError(f"A term must be a subclass of Term, not a {type(term).__name__}.")
+        term.check_agent(self.agent)
+        if isinstance(term.phase, Phase):
+            if term.phase_name not in [phase.name for phase in self.phases]:
+                self.phases = [*self.phases, term.phase]
+        elif term.phase not in self._phase_names():
+            raise UsageError(
+                f"{type(term).__name__} has the unknown phase {term.phase!r}, so it would never "
+                f"run. Use one of {self._phase_names()}, or give it Phase({term.phase!r})."
+            )
+        if next(term.parameters(), None) is not None and not term.is_built_in:
+            self._unproven.append(term)
+        return term.to(self.agent.unit)
+
+    def _phase_names(self) -> list[str]:
+        return list(dict.fromkeys(["policy", "value", *(phase.name for phase in self.phases)]))
+
+    def _cuts(self, batch: Batch) -> Tensor:
+        cut = batch.cuts(self.agent.state_keys)
+        if self.agent.recurrent:
+            batch.number_steps(cut)
+        return cut
+
+    def _watch(self, batch: Batch) -> None:
+        if self._watching:
+            checks.check_own_play(batch, self.agent.tensor_keys)
+            self.agent.update_statistics(batch.tensordict, batch.valid, self.ranks)
+
+    def _pass(self, batch: Batch) -> AgentPass:
+        inputs = batch.tensordict
+        if self.agent.recurrent:
+            starts = batch.sequence_starts().unsqueeze(-1)
+            inputs = inputs.copy().set(self.agent.tensor_keys.sequence_start, starts)
+        return AgentPass(self.agent, inputs)
+
+    def _write_targets(self, batch: Batch, cut: Tensor) -> None:
+        reward = batch.reward
+        for term in self.terms:
+            if term.overrides("adjust_reward"):
+                reward = checks.checked_reward(term, batch, reward)
+        next_value = self.targets.next_values(self.agent, batch, cut)
+        if self.value_estimator is self.targets:
+            self.targets.write(batch, reward, next_value, cut)
+        else:
+            write_stock_targets(self.value_estimator, batch, reward, next_value, cut)
+        for term in self.terms:
+            if term.overrides("prepare"):
+                watched = not term.is_built_in and is_readable(reward)
+                before = batch.reward.clone() if watched else None
+                term.prepare(batch, cut)
+                checks.check_reward_kept(term, before, batch)
+
+    def _reduce(self, name: str, value: Tensor, batch: Batch, valid: Tensor | None) -> Tensor:
+        if not name.startswith("loss_"):
+            return (value if valid is None else value.where(valid, torch.nan)).detach().nanmean()
+        if valid is None and self.reduction == "mean":
+            return value.mean()
+        return self._reduce_loss(value, batch.tensordict)
+
+    def _selection(self, results: dict[str, Tensor]) -> TensorDict:
+        if self._selected is not None:
+            results = {name: value for name, value in results.items() if name in self._selected}
+        return TensorDict(results)
+
+
+def _remembered(
+    parts: Sequence[Term | OptionTargets], outputs: AgentPass, batch: Batch
+) -> dict[str, Tensor]:
+    values: dict[str, Tensor] = {}
+    for part in parts:
+        for name, value in part.remember(outputs, batch).items():
+            checks.check_remembered(part, name, value, batch, values)
+            values[name] = value.detach()
+    return values

@@ -1,0 +1,38 @@
+"""The terms that a loss is a list of, grouped by what they train."""
+
+from torchrl_options.objectives.terms.base import Phase, Term
+from torchrl_options.objectives.terms.choice import (
+    ChoiceGradient,
+    HighLevelGradient,
+    OccupancyBalance,
+    SelectorEntropy,
+    SelectorGradient,
+    TargetDuration,
+    TerminationGradient,
+)
+from torchrl_options.objectives.terms.features import (
+    AdvantagePrediction,
+    OrderInvariance,
+    ValuePrediction,
+)
+from torchrl_options.objectives.terms.policy import EntropyBonus, HellingerBonus, PolicyGradient
+from torchrl_options.objectives.terms.value import ValueRegression
+
+__all__ = [
+    "AdvantagePrediction",
+    "ChoiceGradient",
+    "EntropyBonus",
+    "HellingerBonus",
+    "HighLevelGradient",
+    "OccupancyBalance",
+    "OrderInvariance",
+    "Phase",
+    "PolicyGradient",
+    "SelectorEntropy",
+    "SelectorGradient",
+    "TargetDuration",
+    "Term",
+    "TerminationGradient",
+    "ValuePrediction",
+    "ValueRegression",
+]

@@ -1,0 +1,81 @@
+"""The terms that train the options' policies."""
+
+from contextlib import nullcontext
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torchrl_options import functional
+from torchrl_options.modules.agent_pass import AgentPass
+from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.terms.base import Term
+
+
+class PolicyGradient(Term):
+    """The policy gradient of the running option.
+
+    Args:
+        coeff: its weight.
+        clip_epsilon: use PPO's surrogate, whose ratio is clipped to this distance from one.
+    """
+
+    name, in_keys = "objective", ()
+    settings: ClassVar = {"clip_epsilon": "clip_epsilon"}
+
+    def __init__(self, coeff: float = 1.0, clip_epsilon: float | None = None) -> None:
+        super().__init__(coeff)
+        self.clip_epsilon = clip_epsilon
+
+    @property
+    def out_keys(self) -> list[str]:  # type: ignore[override]
+        return ["loss_objective", *["kl_approx", "clip_fraction"] * (self.clip_epsilon is not None)]
+
+    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        log_prob = outputs.policies.of_option(batch.option).log_prob(batch.action)
+        if self.clip_epsilon is None:
+            loss = functional.policy_gradient_loss(log_prob, batch.advantage)
+            return {"loss_objective": self.coeff * loss}
+        log_ratio = log_prob - batch.action_log_prob.detach()
+        ratio = log_ratio.exp()
+        loss = functional.clipped_surrogate_loss(ratio, batch.advantage, self.clip_epsilon)
+        return {
+            "loss_objective": self.coeff * loss,
+            "kl_approx": ratio - 1 - log_ratio,
+            "clip_fraction": ((ratio - 1).abs() > self.clip_epsilon).to(ratio.dtype),
+        }
+
+
+class EntropyBonus(Term):
+    """Rewards the entropy of the running option's policy, with the weight ``coeff``."""
+
+    name, in_keys, out_keys = "entropy", (), ("loss_entropy", "entropy")
+
+    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        policies, weighted = outputs.policies, isinstance(self.coeff, Tensor) or self.coeff
+        with nullcontext() if weighted else torch.no_grad():
+            entropy = policies.of_option(batch.option).entropy()
+        return {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
+
+
+class HellingerBonus(Term):
+    """Rewards the mean Hellinger distance between the options' policies (Hyun et al. 2019).
+
+    Args:
+        coeff: its weight.
+        target: the distance beyond which a pair of options earns nothing more.
+    """
+
+    name, in_keys, out_keys = "hellinger", (), ("loss_hellinger", "hellinger")
+    settings: ClassVar = {"hellinger_target": "target"}
+
+    def __init__(self, coeff: float, target: float = 1.0) -> None:
+        super().__init__(coeff)
+        self.target = target
+
+    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        distances = outputs.pairwise_hellinger()
+        bonus = distance = distances.mean(-1)
+        if isinstance(self.target, Tensor) or self.target < 1:
+            bonus = distances.clamp(max=self.target).mean(-1)
+        return {"loss_hellinger": -self.coeff * bonus, "hellinger": distance}

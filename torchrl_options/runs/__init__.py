@@ -1,0 +1,1 @@
+"""A run's life: its config, loop, folder, checkpoints and logs."""

@@ -1,0 +1,211 @@
+"""Lays settings over presets, or over those of a stored run, to give a run's config."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from inspect import Parameter, isclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from torchrl_options import plugins
+from torchrl_options.algorithms.preset_files import ALGORITHMS, is_settings_file, preset_layers
+from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.modules.factory import make_agent
+from torchrl_options.objectives.loss import AgentLoss
+from torchrl_options.runs import environments, folder, validation
+from torchrl_options.runs.config import (
+    BOOKKEEPING,
+    OPTIMIZER_SUFFIX,
+    PATHS,
+    Config,
+    flatten,
+    set_dotted,
+)
+from torchrl_options.training.optimizers import layered
+from torchrl_options.training.plan import PHASE_FIELDS
+
+RESUMABLE = ("total_frames", "num_envs", *(name for name in BOOKKEEPING if name != "run_dir"))
+# What a run decides by itself, from its task and its precision.
+_NOT_SETTINGS = (
+    *("observation_spec", "action_spec", "in_keys", "keys", "normalize_observations"),
+    *("autocast_dtype", "agent", "terms", "targets", "extra_terms", "reduction"),
+)
+_AGENT = validation.parameters_of(make_agent, _NOT_SETTINGS)
+_AGENT["shared_encoder"] = _AGENT["shared_encoder"].replace(default=None, annotation=bool | None)
+# Of a run that another starts from, what its weights need whatever the new algorithm is.
+_SHAPE_OF_WEIGHTS = (
+    *("agent.encoder", "agent.value_encoder", "agent.recurrent", "agent.hidden_sizes"),
+    *("agent.width", "agent.shared_heads", "agent.state_dependent_scale", "agent.policy"),
+    *("agent.critic", "agent.termination", "task.frame_stack", "task.normalize_observations"),
+)
+_UPDATE = re.compile(rf"update\.(epochs|minibatches|chunk_size|\w+_({'|'.join(PHASE_FIELDS)}))")
+_OPEN = re.compile(
+    rf"(task\.options|terms|extra_terms|callbacks)\..+|(\w+{OPTIMIZER_SUFFIX}|optimizer)(\..+)?"
+)
+
+
+@dataclass
+class Request:
+    """What a user asks of one run, as plain ``settings`` and as ``objects``, by dotted name."""
+
+    settings: dict[str, Any]
+    objects: dict[str, Any] = field(default_factory=dict)
+    trust: bool = False
+
+    def config(self) -> Config:
+        """The run's config, with every name and type checked."""
+        changes = {key: value for key, value in self.settings.items() if key not in PATHS}
+        if resume := self.settings.get("resume"):
+            config = self._resumed(Path(resume))
+            config.run_dir = resume
+        else:
+            source = self.settings.get("init_from") or self.settings.get("options_from")
+            config = self._from_run(Path(source), changes) if source else self._fresh(changes)
+            for key in PATHS:
+                vars(config).update({key: self.settings.get(key)} if key != "resume" else {})
+        config.check()
+        return config
+
+    def _resumed(self, run_dir: Path) -> Config:
+        changes = {key: value for key, value in self.settings.items() if key in RESUMABLE}
+        config = stored_config(run_dir, changes)
+        stored, named = config.to_plain(), self._named()
+        same = flatten(stored) | {"resume": self.settings["resume"], "run_dir": str(run_dir)}
+        for key, value in flatten(self.settings).items():
+            if key not in RESUMABLE and same.get(key, ...) != value and not self._is_object(key):
+                can = ", ".join(RESUMABLE)
+                raise UsageError(f"A resumed run keeps its {key}. It can change: {can}.")
+        plugins.check_trust([n for n in config.named_code() if n not in named], self.trust)
+        config.objects = self.objects
+        return config
+
+    def _from_run(self, run_dir: Path, changes: dict[str, Any]) -> Config:
+        """The source's settings; or with a new ``algo``, its presets and the source's networks."""
+        source = stored_config(run_dir)
+        if changes.get("env", source.env) != source.env:
+            source.task.options, source.task.wrappers = {}, []
+        stored = source.to_plain()
+        if "algo" in changes:
+            task = {
+                f"task.{key}": stored["task"][key] for key in ("options", "wrappers", "entries")
+            }
+            kept = {
+                key: stored[key.split(".")[0]].get(key.split(".")[1]) for key in _SHAPE_OF_WEIGHTS
+            }
+            kept |= task | {"env": source.env}
+            if source.agent["num_options"] > 1:
+                kept["agent.num_options"] = source.agent["num_options"]
+            stored = flatten(kept)
+        code = Config.from_plain(_nested(stored) if "algo" in changes else stored).named_code()
+        plugins.check_trust([name for name in code if name not in self._named()], self.trust)
+        if "algo" in changes:
+            return self._fresh(stored | changes)
+        return self._finished(stored, changes)
+
+    def _fresh(self, changes: dict[str, Any]) -> Config:
+        algo, plain = str(changes.get("algo", Config.algo)), Config().to_plain()
+        by_class = "algorithm" in self.objects or (
+            algo not in ALGORITHMS and not is_settings_file(algo) and bool(re.search(r"[.:]", algo))
+        )
+        loss_class = _loss_class(self.objects.get("algorithm") or algo) if by_class else None
+        files = [] if loss_class or algo in ALGORITHMS else preset_layers(algo, "gymnasium", "")
+        own = {key: value for layer in files for key, value in flatten(layer).items()} | changes
+        task = Config.from_plain(_nested({k: v for k, v in own.items() if _is_of_task(k)}))
+        task.objects = self.objects
+        family, name, batch = environments.survey(task)
+        for layer in preset_layers(loss_class.preset if loss_class else algo, family, name):
+            if "algorithm" in layer and not plugins.is_own_class(layer["algorithm"]):
+                # The class's own defaults stand, rather than those of the presets under it.
+                plain["loss"] = {}
+            _apply(plain, flatten(layer))
+        if loss_class is not None:
+            if not plugins.is_own_class(plugins.name_of(loss_class) or ""):
+                plain["loss"] = {}
+            plain["algorithm"] = plugins.name_of(loss_class) or algo
+        if batch is not None:
+            plain["num_envs"] = batch * int(os.environ.get("WORLD_SIZE", 1))
+        return self._finished(plain, changes)
+
+    def _finished(self, plain: dict[str, Any], changes: Mapping[str, Any]) -> Config:
+        """``plain`` after the ``changes``, with the agent's and the loss's defaults filled in."""
+        algorithm = changes.get("algorithm", plain["algorithm"])
+        loss_class = _loss_class(self.objects.get("algorithm") or algorithm)
+        sections = {"agent": _AGENT, "loss": validation.parameters_of(loss_class, _NOT_SETTINGS)}
+        for section, parameters in sections.items():
+            plain[section] = validation.defaults_of(parameters) | plain[section]
+        for key in [*flatten({name: plain[name] for name in plain if name not in PATHS}), *changes]:
+            _check_name(key, sections)
+        _apply(plain, changes)
+        paths = {key: plain.pop(key) for key in PATHS if key in plain}
+        with validation.explained():
+            resolved: Any = OmegaConf.to_container(OmegaConf.create(plain), resolve=True)
+        for section, parameters in sections.items():
+            resolved[section] = validation.typed(resolved[section], parameters, section)
+        resolved["update"] = {k: validation.as_count(v) for k, v in resolved["update"].items()}
+        config = Config.from_plain(resolved | paths)
+        config.objects = self.objects
+        return config
+
+    def _named(self) -> list[Any]:
+        """The code that the user has named or passed, and so needs no trust."""
+        wrappers = self.settings.get("task.wrappers") or ()
+        passed = [plugins.name_of(each) for each in self.objects.values()]
+        return [*self.settings.values(), *wrappers, *plugins.marked(self.settings), *passed]
+
+    def _is_object(self, key: str) -> bool:
+        return any(f"{key}.".startswith(f"{name}.") for name in self.objects)
+
+
+def stored_config(run_dir: Path, changes: Mapping[str, Any] | None = None) -> Config:
+    """The config that a run was trained with, after any ``changes``. It imports nothing."""
+    stored = folder.read_config(run_dir)
+    if "${" in json.dumps({key: value for key, value in stored.items() if key not in PATHS}):
+        # It could read the user's environment variables.
+        raise UsageError(f"The config in {run_dir} holds an interpolation, which no run writes.")
+    _apply(stored, changes or {})
+    return Config.from_plain(stored)
+
+
+def _apply(plain: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    changes = flatten(changes)
+    prefix = "optimizer."
+    own = {k.removeprefix(prefix): v for k, v in changes.items() if k.startswith(prefix)}
+    plain["optimizer"] = layered(plain["optimizer"], _nested(own))
+    for key, value in changes.items():
+        if not key.startswith(prefix):
+            set_dotted(plain, key, value)
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        set_dotted(nested, key, value)
+    return nested
+
+
+def _is_of_task(key: str) -> bool:
+    return key in ("env", "task.wrappers") or key.startswith("task.options.")
+
+
+def _loss_class(given: Any) -> type[AgentLoss]:
+    if isinstance(given, str) and given.startswith("<"):
+        raise UsageError(f"The algorithm {given} has no name to import it by. Pass it as algo.")
+    found: Callable = plugins.find(given) if isinstance(given, str) else given
+    if not (isclass(found) and issubclass(found, AgentLoss)):
+        raise UsageError(f"An algorithm must be a subclass of AgentLoss, and {given} is not.")
+    return found
+
+
+def _check_name(key: str, sections: Mapping[str, Mapping[str, Parameter]]) -> None:
+    section, name, *_ = f"{key}.".split(".")
+    if _OPEN.fullmatch(key) or _UPDATE.fullmatch(key) or name in sections.get(section, ()):
+        return
+    names = [*flatten(Config().to_plain()), "resume", "update.epochs", "update.minibatches"]
+    names += [f"{section}.{name}" for section, own in sections.items() for name in own]
+    if key not in names and (moved := [n for n in names if n.endswith(f".{name}")]):
+        raise UsageError(f"Unknown setting {key!r}. Did you mean {moved[0]!r}?")
+    check_choice("setting", key, names)

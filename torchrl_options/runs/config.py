@@ -1,0 +1,180 @@
+"""The settings of a run. ``docs/reference/settings.md`` describes each."""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from torchrl_options import plugins
+from torchrl_options.errors import UsageError, check_choice, check_positive
+from torchrl_options.runs.validation import as_dataclass
+from torchrl_options.training import optimizers
+
+OPTIMIZER_SUFFIX = "_optimizer"
+PATHS = ("run_dir", "resume", "options_from", "init_from")
+# Settings that do not make a run another experiment.
+BOOKKEEPING = (
+    *("run_dir", "device", "threads", "compile", "logger"),
+    *("checkpoint_every", "log_every", "eval_every", "eval_episodes"),
+)
+_POSITIVE = (
+    *("total_frames", "num_envs", "rollout_length", "threads"),
+    *("checkpoint_every", "log_every", "eval_every", "eval_episodes"),
+)
+
+
+@dataclass
+class TaskConfig:
+    """Arguments of ``make_env``. None keeps the default of the task's family."""
+
+    frame_stack: int | None = None
+    normalize_observations: bool | None = None
+    rewards: str | None = None
+    entries: list[str] | None = None
+    wrappers: list[Any] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Config:
+    """Everything that decides a run.
+
+    Attributes:
+        algorithm: the name of the loss's class.
+        agent: arguments of ``make_agent``.
+        loss: arguments of that class.
+        optimizers: for each other optimiser, how its settings differ from those of ``optimizer``.
+        objects: by dotted name, the settings that were given from Python as objects. They are not
+            stored; in their place the others hold a name to import, or a mark.
+    """
+
+    algo: str = "oc_hd"
+    algorithm: str = "torchrl_options.OptionCriticLoss"
+    env: str = "FourRooms"
+    seed: int = 0
+    total_frames: int = 1_000_000
+    num_envs: int = 16
+    rollout_length: int = 5
+    backend: str = "auto"
+    device: str = "auto"
+    precision: str = "auto"
+    compile: bool | None = None
+    threads: int | None = None
+    run_dir: str | None = None
+    init_from: str | None = None
+    options_from: str | None = None
+    checkpoint_every: int = 500_000
+    log_every: int = 10_000
+    logger: str = "csv"
+    eval_every: int | None = None
+    eval_episodes: int = 100
+    task: TaskConfig = field(default_factory=TaskConfig)
+    agent: dict[str, Any] = field(default_factory=dict)
+    loss: dict[str, Any] = field(default_factory=dict)
+    terms: dict[str, Any] = field(default_factory=dict)
+    extra_terms: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    update: dict[str, Any] = field(default_factory=dict)
+    optimizer: dict[str, Any] = field(default_factory=lambda: dict(optimizers.DEFAULTS))
+    optimizers: dict[str, Any] = field(default_factory=dict)
+    objects: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """The inverse of :meth:`to_plain`, which also checks the types."""
+        settings = dict(plain)
+        paths = {key: settings.pop(key) for key in PATHS if key in settings}
+        others = [key for key in settings if key.endswith(OPTIMIZER_SUFFIX)]
+        changes = {key.removesuffix(OPTIMIZER_SUFFIX): settings.pop(key) for key in others}
+        settings["optimizers"] = {name: own for name, own in changes.items() if own is not None}
+        config = as_dataclass(cls, settings)
+        vars(config).update(paths, optimizer=dict(settings.get("optimizer", config.optimizer)))
+        return config
+
+    def to_plain(self) -> dict[str, Any]:
+        """The settings as a file holds them."""
+        names = [each.name for each in fields(self) if each.name not in ("optimizers", "objects")]
+        others = {name + OPTIMIZER_SUFFIX: own for name, own in self.optimizers.items()}
+        return deepcopy({n: getattr(self, n) for n in names} | {"task": asdict(self.task)} | others)
+
+    def live(self, name: str) -> Any:
+        """The setting or section of this dotted name, with the objects that were given in it."""
+        plain = self.to_plain()
+        for key, value in self.objects.items():
+            set_dotted(plain, key, value)
+        for part in name.split("."):
+            plain = plain[part]
+        marks = [*plugins.marked(plain, plugins.GIVEN)]
+        if marks or (isinstance(plain, str) and plain.startswith("<")):
+            raise UsageError(
+                f"This run was given {marks[0] if marks else plain} from Python, as its {name}, "
+                "and that has no name to import it by. Pass it again to train(resume=...), or use "
+                "load_agent with evaluate or write_report."
+            )
+        return plain
+
+    @property
+    def frames_per_batch(self) -> int:
+        """Frames in one rollout."""
+        return self.num_envs * self.rollout_length
+
+    def named_code(self) -> list[str]:
+        """What running it would import: the task's module, its wrappers, and every class."""
+        wrappers = [each for each in self.task.wrappers if isinstance(each, str)]
+        names = [*[self.env] * (":" in self.env), self.algorithm, *wrappers]
+        names += plugins.marked(self.to_plain())
+        return [name for name in names if name[:1] != "<" and not plugins.is_own_class(name)]
+
+    def check(self, ranks: int = 1) -> None:
+        """Raise on impossible values. The env, agent and loss check their own arguments."""
+        check_choice("precision", self.precision, ["auto", "float32", "bfloat16"])
+        check_choice("logger", self.logger, ["csv", "tensorboard", "wandb"])
+        if self.seed < 0:
+            raise UsageError(f"seed must not be negative, got {self.seed}.")
+        for name in _POSITIVE:
+            check_positive(name, getattr(self, name))
+        for name, value in flatten(self.to_plain()).items():
+            if isinstance(value, float) and not math.isfinite(value) and ".options." not in name:
+                raise UsageError(f"{name} must be a finite number, got {value}.")
+        for name, count in self.update.items():
+            optional = count is None and name not in ("epochs", "minibatches")
+            if not (optional or (type(count) is int and count > 0)):
+                raise UsageError(f"update.{name} must be a positive integer, got {count}.")
+        optimizers.check_optimizer(self.optimizer)
+        for name, changes in self.optimizers.items():
+            if not isinstance(changes, dict):
+                raise UsageError(f"{name}{OPTIMIZER_SUFFIX} must hold settings, such as lr.")
+            own = optimizers.layered(self.optimizer, changes)
+            optimizers.check_optimizer(own, name + OPTIMIZER_SUFFIX)
+        if self.num_envs % ranks:
+            raise UsageError(f"The {ranks} ranks must divide num_envs={self.num_envs} among them.")
+        if self.frames_per_batch // ranks % (minibatches := self.update.get("minibatches", 1)):
+            raise UsageError(
+                f"update.minibatches={minibatches} must divide the "
+                f"{self.frames_per_batch // ranks} frames of a rollout (num_envs times "
+                f"rollout_length{', per rank' * (ranks > 1)})."
+            )
+        if (self.update.get("chunk_size") or 0) % 2:
+            raise UsageError(f"update.chunk_size must be even, got {self.update['chunk_size']}.")
+        if self.init_from and self.options_from:
+            raise UsageError("Give init_from to train every part, or options_from, but not both.")
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted name."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        flat |= flatten(value, f"{key}.") if type(value) is dict else {key: value}
+    return flat
+
+
+def set_dotted(settings: dict[str, Any], key: str, value: Any) -> None:
+    """Set one of nested settings by its dotted name."""
+    *sections, last = key.split(".")
+    for name in sections:
+        if type(settings.get(name)) is not dict:
+            settings[name] = {}
+        settings = settings[name]
+    settings[last] = value

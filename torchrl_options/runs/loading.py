@@ -1,0 +1,127 @@
+"""Saves an agent, and rebuilds it without its simulator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchrl.data import Composite, TensorSpec
+
+from torchrl_options import plugins
+from torchrl_options.envs.layout import ObservationLayout
+from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.factory import make_agent
+from torchrl_options.modules.preprocessor import Preprocessor
+from torchrl_options.modules.recipe import read_recipe
+from torchrl_options.runs import checkpoints
+from torchrl_options.runs.build import agent_parts
+from torchrl_options.runs.transfer import within_own_bounds
+
+
+def save_agent(agent: OptionAgent, path: str | Path) -> Path:
+    """Write an agent to one file of tensors and JSON, which :func:`load_agent` reads.
+
+    Args:
+        agent: any agent. Of a module of your own, the file has the weights but not the code.
+        path: the file, such as ``agent.torchrl``. One that exists is replaced in one step.
+
+    Returns:
+        The path.
+    """
+    if not isinstance(agent, OptionAgent):
+        raise UsageError(f"save_agent takes an OptionAgent, not a {type(agent).__name__}.")
+    states = {"recipe": agent.recipe or {}, "agent": agent.state_dict()}
+    return checkpoints.save_file(Path(path).expanduser(), states)
+
+
+def load_agent(
+    run_dir: str | Path,
+    device: torch.device | str = "cpu",
+    *,
+    trust: bool = False,
+    into: OptionAgent | None = None,
+    **parts: Any,
+) -> OptionAgent:
+    """A stored agent, with its weights and its observation statistics.
+
+    Args:
+        run_dir: a run's folder, for its newest checkpoint; one of its checkpoints; or a file from
+            :func:`save_agent`.
+        device: where to put the agent.
+        trust: import the classes that it names, which runs their code.
+        into: for an agent that was wired by hand, one like it to load the weights into.
+        parts: the modules of your own that ``make_agent`` was given, such as ``encoder``, built
+            anew. They get their stored weights.
+
+    Returns:
+        The agent. That of a run takes its task's own observations, and joins, stacks and
+        normalises them itself. It gives its actions in the task's own units.
+    """
+    states = checkpoints.read_any(Path(run_dir).expanduser())
+    if into is not None:
+        _load_weights(into, states["agent"])
+        return into.to(device)
+    agent = read_agent(states, trust, parts)
+    if (layout := read_layout(states)) is not None:
+        own: dict[str, Any] = dict(agent.named_children())
+        del own["execution"]
+        trained, agent = agent, OptionAgent(preprocessor=Preprocessor(layout), **own)
+        agent.repeatable, agent.recipe = trained.repeatable, trained.recipe
+    return agent.to(device)
+
+
+def read_layout(states: Mapping[str, Any]) -> ObservationLayout | None:
+    """How a stored agent's env presented its task's observations, if a run made that env."""
+    layout = states["recipe"].get("layout")
+    return layout and ObservationLayout.from_dict(layout)
+
+
+def read_agent(
+    states: Mapping[str, Any],
+    trust: bool,
+    parts: Mapping[str, Any] | None = None,
+    actions: TensorSpec | None = None,
+) -> OptionAgent:
+    """A stored agent as it was trained, which takes the entries of its layout, stacked.
+
+    Given one env's ``actions``, it gives those, whose bounds may differ from those in training.
+    """
+    if not (recipe := states["recipe"]):
+        raise UsageError(
+            "This agent was wired by hand, so the file has only its weights. Build one like it, "
+            "and pass that as load_agent(..., into=agent)."
+        )
+    spec, action_spec, arguments = read_recipe(recipe)
+    for name in parts or ():
+        check_choice("part of the agent", name, arguments)
+    arguments |= parts or {}
+    for name, value in arguments.items():
+        for label in plugins.marked(value, plugins.GIVEN):
+            raise UsageError(
+                f"This agent's {name} is your own {label}, whose code is not stored. Build it "
+                f"again, and pass it as load_agent(..., {name}=...)."
+            )
+    plugins.check_trust(plugins.marked(arguments), trust)
+    action_spec = action_spec if actions is None else actions
+    if recipe["members"] is not None:
+        arguments["group"], size = recipe["members"]
+        spec = Composite({arguments["group"]: spec.expand(size)})
+        action_spec = action_spec.expand(size, *action_spec.shape)
+    with torch.random.fork_rng(devices=[]):
+        agent = make_agent(spec, action_spec, **agent_parts(arguments))
+    agent.recipe = recipe
+    _load_weights(agent, within_own_bounds(agent, states["agent"]))
+    return agent
+
+
+def _load_weights(agent: OptionAgent, weights: Mapping[str, Any]) -> None:
+    kinds = {weight.dtype for weight in weights.values() if weight.is_floating_point()}
+    try:
+        (agent.double() if kinds == {torch.float64} else agent).load_state_dict(weights)
+    except RuntimeError as error:
+        raise UsageError(
+            "The stored weights do not fit this agent. Keep the observations, the number of "
+            "actions and the modules that it was trained with. "
+            f"({str(error).splitlines()[-1].strip()})"
+        ) from error

@@ -1,0 +1,182 @@
+"""The env, agent, collector and learner of one rank, and the state that they save."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.checkpoint import GlobalRNGState
+from torchrl.envs import EnvBase
+
+from torchrl_options.analysis.monitor import Monitor
+from torchrl_options.collectors.choose import make_collector
+from torchrl_options.envs.rewards import RewardTreatment
+from torchrl_options.envs.vector import VectorEnv
+from torchrl_options.errors import UsageError
+from torchrl_options.keys import RAW_RETURN
+from torchrl_options.ranks import Ranks
+from torchrl_options.runs import build, checkpoints, environments, loading, transfer
+from torchrl_options.runs.config import Config
+from torchrl_options.runs.environments import open_env, opened
+from torchrl_options.runs.memory_check import check_rollout_fits
+from torchrl_options.training.attributes import Attributes
+from torchrl_options.training.distributed import SharedMoments
+from torchrl_options.training.plan import plan_phases
+
+EXAMPLE_STEPS = 2
+
+
+class Trainee:
+    """Built from ``config``, and brought to the ``saved`` checkpoint if there is one."""
+
+    def __init__(
+        self, config: Config, ranks: Ranks, saved: Mapping[str, Any] | None, cleanup: ExitStack
+    ) -> None:
+        self.config, self.ranks = config, ranks
+        frames = saved["progress"]["frames"] if saved else 0
+        origin = None if saved else config.init_from or config.options_from
+        source = checkpoints.read_checkpoint(Path(origin)) if origin else None
+        layout = loading.read_layout(saved) if saved else None
+        if source is not None and getattr(loading.read_layout(source), "flattened", False):
+            layout = loading.read_layout(source)  # no setting would give this one
+
+        # One env shows the specs and a few steps, before the run asks for the memory of all.
+        backend = "auto" if config.backend == "parallel" else config.backend
+        with opened(
+            open_env(replace(config, num_envs=1, backend=backend), layout=layout)
+        ) as sample:
+            example = self._build_on(sample)
+            self.layout = environments.layout_of(sample)
+        if source is not None and config.init_from:
+            transfer.take_weights(config.init_from, source, self.loss)
+        elif source is not None:
+            transfer.take_options(str(origin), source, self.agent)
+        self.learner = build.build_learner(config, self.loss, example, strict=not saved)
+        self._attributes = Attributes(self.loss)
+        self._first_marks = self._attributes.marks()
+
+        gamma = self.loss.targets.gamma
+        with torch.random.fork_rng(devices=[]):  # a TorchRL env may seed torch itself
+            env = open_env(config, frames, ranks=ranks, layout=self.layout, gamma=gamma)
+        self.env: EnvBase = cleanup.enter_context(opened(env))
+        self.rewards = self._treatment(gamma)
+        self.monitor = Monitor(self.agent, ranks.size)
+        if ranks.rank or frames:
+            build.seed_everything(environments.derived_seed(config.seed, frames, ranks.rank))
+        if earlier := saved or source:
+            self.rewards.moments.load_state_dict(earlier["rewards"])
+            environments.load_env_state(self.env, earlier["env"], statistics_only=not saved)
+        if saved:
+            self.agent.load_state_dict(saved["agent"])
+            self.loss.terms.load_state_dict(saved["terms"])
+            self.learner.load_state_dict(saved["learner"])
+        self._moments = SharedMoments(self.rewards.moments, ranks)
+        compile = build.should_compile(config, self.loss)
+        self.collector = make_collector(
+            self.env, self.agent, config.rollout_length, compile=compile, rewards=self.rewards
+        )
+        if saved:
+            self._load_own_state(saved)
+
+    def collect(self) -> TensorDictBase:
+        """The next rollout."""
+        rollout = self.collector.rollout()
+        self._moments.merge()
+        self.monitor.add(rollout)
+        return rollout
+
+    @contextmanager
+    def making_room(self, seed: int) -> Iterator[None]:
+        """Inside this context another env of the task can be open.
+
+        A lone Gymnasium env may be all that its simulator allows. So it is closed meanwhile, and
+        then starts a new episode from ``seed``.
+        """
+        env = self.env
+        if not isinstance(env, VectorEnv) or env.backend != "gymnasium" or env.batch_size[0] > 1:
+            yield
+            return
+        with env.released(seed):
+            yield
+        self.collector.reset()
+        self.monitor.drop_running_games()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the ranks share, and each one's own state. Every rank must call it."""
+        self.learner.check_finite()
+        if not all(weight.isfinite().all() for weight in self.loss.parameters()):
+            raise UsageError("The weights have overflowed, and were not saved. Lower optimizer.lr.")
+        own = {
+            "rng": GlobalRNGState().state_dict(),
+            "monitor": self.monitor.state_dict(),
+            "collector": self.collector.state_dict(),
+            "attributes": self._attributes.state_dict(self._first_marks),
+            "kept": self.learner.kept_rollouts(),
+        }
+        return {
+            "recipe": self.agent.recipe,
+            "agent": self.agent.state_dict(),
+            "terms": self.loss.terms.state_dict(),
+            "term_names": self.loss.terms.names,
+            "learner": self.learner.state_dict(),
+            "rewards": self.rewards.moments.state_dict(),
+            "env": self.env.state_dict(),
+            "ranks": self.ranks.gather(own),
+        }
+
+    def _build_on(self, sample: EnvBase) -> TensorDictBase:
+        """Build the agent and the loss; return a few steps with as many rows as a rollout has."""
+        config, envs = self.config, self.config.num_envs // self.ranks.size
+        if (
+            sample.batch_size.numel() != envs
+            and environments.is_users(sample)
+            and sample.batch_size
+        ):
+            raise UsageError(
+                f"The env's function makes a batch of {sample.batch_size.numel()} envs, so "
+                f"num_envs cannot be {config.num_envs}. Leave that setting out."
+            )
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # so that the first weights do not depend on their number
+        build.seed_everything(config.seed)  # the same in every rank, and so are the first weights
+        self.agent = build.build_agent(config, sample)
+        self.loss = build.build_loss(config, self.agent)
+        self.loss.ranks = self.ranks
+        torch.set_num_threads(threads)
+        build.set_threads(config, self.agent)
+        device = self.agent.unit.device
+        with (
+            Attributes(self.agent).preserved(),
+            torch.random.fork_rng([device] * (device.type == "cuda")),
+        ):
+            steps = min(EXAMPLE_STEPS, config.rollout_length)
+            example = make_collector(sample, self.agent, steps).rollout()
+        kept = max(phase.keep for phase in plan_phases(self.loss, config.update))
+        check_rollout_fits(envs * config.rollout_length, example, kept, device)
+        return example[torch.arange(envs) % len(example)]
+
+    def _treatment(self, gamma: float) -> RewardTreatment:
+        if isinstance(self.env, VectorEnv):
+            return self.env.stream.rewards
+        treated = RAW_RETURN in self.env.observation_spec.keys()  # noqa: SIM118
+        return RewardTreatment(self.config.task.rewards or ("raw" if treated else "scaled"), gamma)
+
+    def _load_own_state(self, saved: Mapping[str, Any]) -> None:
+        """With as many ranks and envs as before, go on with the same randomness and episodes."""
+        same_ranks = len(saved["ranks"]) == self.ranks.size
+        own = saved["ranks"][self.ranks.rank % len(saved["ranks"])]
+        running = len(own["collector"]["trajectory"]) if own["collector"] else None
+        same_episodes = same_ranks and running == self.collector.num_envs
+        self.monitor.load_state_dict(own["monitor"], same_episodes)
+        self._attributes.load_state_dict(own["attributes"], self.agent.unit.device)
+        self.learner.load_kept_rollouts(own["kept"])
+        if same_episodes:
+            self.collector.load_state_dict(own["collector"])
+        if same_ranks:
+            rng = dict(own["rng"])
+            if len(rng.get("torch_cuda", ())) != torch.cuda.device_count():
+                rng.pop("torch_cuda", None)  # the run has moved to another kind of machine
+            GlobalRNGState().load_state_dict(rng)
