@@ -14,6 +14,11 @@ def is_readable(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def is_at_hand(tensor: Tensor) -> bool:
+    """Whether Python may also read its values at no cost. On a GPU, each look is a wait."""
+    return tensor.is_cpu and is_readable(tensor)
+
+
 def parameters_behind(values: Iterable[Tensor]) -> set[Tensor]:
     """The leaves that a backward pass from ``values`` would reach."""
     pending, seen, leaves = [value.grad_fn for value in values], set(), set()

@@ -80,6 +80,9 @@ class LeanCollector(BaseCollector):
         stream, length = self.env.stream, self.frames_per_batch // self.num_envs
         observations = {key: self._buffer(key, length) for key in stream.blank}
         next_observations = {key: self._buffer(key, length) for key in stream.blank}
+        slots = [
+            (k, observations[k].unbind(1), next_observations[k].unbind(1)) for k in stream.blank
+        ]
         steps, outcomes, successes = [], [], []
         for t in range(length):
             step = self._state
@@ -96,9 +99,9 @@ class LeanCollector(BaseCollector):
                 **self._on_device(result.observation),
                 **mask,
             }
-            for key in observations:
-                observations[key][:, t] = step.pop(key)
-                next_observations[key][:, t] = self._state[key]
+            for key, before, later in slots:
+                before[t].copy_(step.pop(key))
+                later[t].copy_(self._state[key])
             steps.append(step | decision | {("next", key): mask[key] for key in mask})
             if done.any():
                 self._restart(np.flatnonzero(done))
@@ -111,7 +114,7 @@ class LeanCollector(BaseCollector):
         if stream.simulator.success is not None:
             columns[SUCCESS] = tuple(successes)
         after: dict[Any, Tensor] = {
-            name: self._tensor(np.array(column).T.copy())[..., None]
+            name: self._tensor(np.array(column).T.copy().reshape(-1, length, 1))
             for name, column in columns.items()
         }
         after |= next_observations | {RAW_RETURN: after[RAW_RETURN].float()}
@@ -145,7 +148,7 @@ class LeanCollector(BaseCollector):
             rows["next", "option_mask"] = rows["option_mask"]
         if self.agent.normalizer is not None:
             rows["statistics_count"] = self.agent.normalizer.count.expand(self.num_envs)
-        return {key: row.unsqueeze(1).repeat_interleave(length, 1) for key, row in rows.items()}
+        return {key: torch.stack([row] * length, 1) for key, row in rows.items()}
 
     def _action_mask(self) -> dict[str, Tensor]:
         mask = self.env.stream.action_mask

@@ -29,9 +29,9 @@ def hellinger_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: T
     check_same_shape(loc_p, scale_p, loc_q, scale_q)
     # Both parts are written in differences, so near-equal Gaussians lose no precision.
     gap = scale_p - scale_q
-    scale_part = 0.5 * torch.log1p(0.5 * (gap / scale_p) * (gap / scale_q))
-    loc_part = 0.25 * ((loc_p - loc_q) / torch.hypot(scale_p, scale_q)).square()
-    log_overlap = -(scale_part + loc_part).sum(-1)
+    scale_part = torch.log1p(0.5 * (gap / scale_p) * (gap / scale_q))
+    shift = (loc_p - loc_q) / torch.hypot(scale_p, scale_q)
+    log_overlap = -0.5 * scale_part.addcmul(shift, shift, value=0.5).sum(-1)
     return _safe_sqrt(-torch.expm1(log_overlap))
 
 

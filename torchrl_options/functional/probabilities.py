@@ -66,7 +66,7 @@ def clipped_gaussian_log_prob(
     An action on a bound gets the mass of the whole tail beyond it (Fujita and Maeda 2018).
     """
     score = (action - loc) / scale
-    log_prob = -0.5 * score.square() - scale.log() - LOG_SQRT_2PI
+    log_prob = (-LOG_SQRT_2PI - scale.log()).addcmul(score, score, value=-0.5)
     if bounds is not None:
         at_low, at_high = action <= bounds[0], action >= bounds[1]
         log_tail = torch.special.log_ndtr(score.where(at_low, -score))
@@ -98,14 +98,13 @@ def clipped_gaussian_entropy(
     whole = (scale / unit).log() + (0.5 + LOG_SQRT_2PI)
     if bounds is None:
         return whole.sum(-1)
-    # The distances from the mean to the bounds. No mass lies beyond 8 deviations.
+    # The distances from the mean to the bounds, as erfc takes them. No mass lies beyond 8 scales.
     reach = 8 * scale.detach()
-    gaps = torch.stack([loc - bounds[0], bounds[1] - loc]).clamp(-reach, reach) / scale
-    tails = 0.5 * torch.special.erfc(gaps * 0.5**0.5)
-    density = (-0.5 * gaps.square() - LOG_SQRT_2PI).exp()
-    on_bounds = -tails * tails.clamp(min=1e-30).log() - 0.5 * gaps * density
-    entropy = (1 - tails.sum(0)) * whole + on_bounds.sum(0)
-    return entropy.where(bounds[0] < bounds[1], 0.0).sum(-1)
+    gaps = torch.stack([loc - bounds[0], bounds[1] - loc]).clamp(-reach, reach) / (scale * 2**0.5)
+    tails = torch.special.erfc(gaps)  # twice the mass on each bound
+    lost = tails * (tails.log() + (whole - math.log(2)))
+    lost = lost.addcdiv(gaps, (gaps * gaps).exp(), value=math.pi**-0.5)
+    return whole.sub(lost.sum(0), alpha=0.5).where(bounds[0] < bounds[1], 0.0).sum(-1)
 
 
 def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:

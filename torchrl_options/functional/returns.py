@@ -72,11 +72,12 @@ def _reverse_scan(offset: Tensor, factor: Tensor) -> Tensor:
     """Solve ``x[t] = offset[t] + factor[t] * x[t + 1]`` in log2(time) vectorised passes."""
     span = 1
     while span < offset.shape[-1]:
-        offset = offset + factor * _later(offset, span)
-        factor = factor * _later(factor, span)
+        if span > 1:
+            factor = factor * _later(factor, span // 2)
+        offset = offset.addcmul(factor, _later(offset, span))
         span *= 2
     return offset
 
 
 def _later(values: Tensor, steps: int) -> Tensor:
-    return pad(values[..., steps:], (0, steps))
+    return pad(values, (-steps, steps))

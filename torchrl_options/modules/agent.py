@@ -19,7 +19,7 @@ from torchrl_options.modules.normalizer import Normalizer
 from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.modules.steady import mode_dependent_layers
 from torchrl_options.ranks import Ranks
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import is_at_hand
 
 OPTION_PARTS = ("normalizer", "encoder", "policy", "termination")
 
@@ -144,15 +144,10 @@ class OptionAgent(KeyedModule):
                 stacklevel=2,
             )
             return
-        new, stale = (
-            taken_with == self.normalizer.count,
-            taken_with < self.normalizer.previous_count,
-        )
-        if (
-            stale.is_cpu
-            and is_readable(stale)
-            and (stale if valid is None else stale & valid).any()
-        ):
+        new = taken_with == self.normalizer.count
+        if valid is not None:
+            new, taken_with = new & valid, taken_with.where(valid, self.normalizer.count)
+        if is_at_hand(new) and new.numel() and taken_with.min() < self.normalizer.previous_count:
             warnings.warn(
                 "The batch has steps from before the last two rollouts, whose observation "
                 "statistics are gone, so the loss is off-policy. Use each rollout before the next.",
@@ -160,7 +155,7 @@ class OptionAgent(KeyedModule):
             )
         if self.preprocessor is not None:
             steps = self.preprocessor(steps.exclude("next").copy())
-        self.normalizer.update(steps, new if valid is None else new & valid, ranks)
+        self.normalizer.update(steps, new, ranks)
 
     def initial_state(self, *batch_size: int) -> TensorDictBase:
         """Every input of an episode's first step but the observation, for stepping by hand."""

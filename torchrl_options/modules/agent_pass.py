@@ -55,6 +55,8 @@ class AgentPass:
             self._scratch = agent.normalizer(self._scratch)
         self._finished: list[str] = []
         self._policies: ActionDistribution | None = None
+        self._state_value: Tensor | None = None
+        self._picked: list[tuple[Any, Tensor, Any]] = []
 
     def __getitem__(self, key: NestedKey) -> Tensor:
         """The tensor that some part of the agent writes under ``key``."""
@@ -88,7 +90,9 @@ class AgentPass:
         """V(s), the mean of Q under μ, ``[*batch]``."""
         if self.agent.num_options == 1:
             return self.option_values.squeeze(-1)
-        return (self.option_probs * self.option_values).sum(-1)
+        if self._state_value is None or not self._state_value.requires_grad:
+            self._state_value = (self.option_probs * self.option_values).sum(-1)
+        return self._state_value
 
     @property
     def policies(self) -> ActionDistribution:
@@ -98,6 +102,18 @@ class AgentPass:
             self._policies = self._run("policy", self.agent.policy.get_dist)
         return self._policies
 
+    def policy_of(self, option: Tensor) -> ActionDistribution:
+        """The action distribution of one ``option`` (``[*batch]``) at each step."""
+        return self._pick(self.policies, option)
+
+    def value_of(self, option: Tensor) -> Tensor:
+        """Q(s, ω) for one ``option`` at each step, ``[*batch]``."""
+        return self._pick(self.option_values, option)
+
+    def termination_of(self, option: Tensor) -> Tensor:
+        """β(s, ω) for one ``option`` at each step, ``[*batch]``."""
+        return self._pick(self.termination, option)
+
     def pairwise_hellinger(self) -> Tensor:
         """The distance between each pair of options, ``[*batch, K(K-1)/2]``."""
         first, second = self.policies.pairs()
@@ -105,16 +121,27 @@ class AgentPass:
 
     def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
         """Each option's probability of running here, whether kept or drawn, ``[*batch, K]``."""
-        termination = functional.pick(self.termination, previous_option).masked_fill(is_init, 1.0)
+        termination = self.termination_of(previous_option).masked_fill(is_init, 1.0)
         return functional.choice_probs(self.option_probs, termination, previous_option)
 
     def arrival_value(self, option: Tensor, cost: float) -> Tensor:
         """U(s, ω), the value of reaching these states with ``option`` running, ``[*batch]``."""
-        option_value = functional.pick(self.option_values, option)
+        option_value = self.value_of(option)
         if self.agent.num_options == 1:
             return option_value
-        termination = functional.pick(self.termination, option)
+        termination = self.termination_of(option)
         return functional.arrival_value(option_value, self.state_value, termination, cost)
+
+    def _pick(self, of_all: Any, option: Tensor) -> Any:
+        """Several terms ask for the same ones, and on a small batch each operation counts."""
+        for source, index, picked in self._picked:
+            if source is of_all and index is option:
+                return picked
+        is_tensor = isinstance(of_all, Tensor)
+        picked = functional.pick(of_all, option) if is_tensor else of_all.of_option(option)
+        if torch.is_grad_enabled():  # or a later term would get it without its gradient
+            self._picked.append((of_all, option, picked))
+        return picked
 
     def _compute(self, key: NestedKey) -> None:
         name = self.agent.writers.get(key)

@@ -12,7 +12,7 @@ from torchrl_options.envs.specs import hints_of
 from torchrl_options.keys import Keys
 from torchrl_options.modules.base import KeyedModule
 from torchrl_options.ranks import Ranks
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import is_at_hand
 
 LIMIT = 10.0  # in deviations
 _LEAST_VARIANCE = 1e-8
@@ -68,7 +68,7 @@ class Normalizer(KeyedModule):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         taken_with = tensordict.get(self.tensor_keys.statistics_count, None)
-        age = 0 if taken_with is None else (taken_with != self.count).long()
+        age = 0 if taken_with is None else _ages(taken_with != self.count)
         for key, moments in zip(self.in_keys, self.moments, strict=True):
             tensordict.set(key, moments(tensordict[key], age))
         return tensordict
@@ -78,13 +78,16 @@ class Normalizer(KeyedModule):
         """Add the ``steps`` where ``counted`` (``[*batch]``) is True, and those of other ranks."""
         ranks = ranks or Ranks()
         added = ranks.sum(counted.sum())
-        if added.is_cpu and is_readable(added) and not added:  # on a GPU, a look would be a wait
+        if is_at_hand(added) and not added:
             return
         self.previous_count.copy_(self.count.where(added > 0, self.previous_count))
-        total = self.count.add_(added).double()
+        new, total = (
+            count.item() if is_at_hand(count) else count.double()
+            for count in (added, self.count.add_(added))
+        )
         for key, moments in zip(self.in_keys, self.moments, strict=True):
             if key not in self.fixed:
-                moments.update(steps[key], counted, added / total, total, ranks)
+                moments.update(steps[key], counted, new / total, total, ranks)
 
 
 class _Moments(nn.Module):
@@ -99,22 +102,30 @@ class _Moments(nn.Module):
         self.register_buffer("scale", torch.full((2, *shape), scale))
 
     def forward(self, values: Tensor, age: Tensor | int) -> Tensor:
-        return ((values - self.mean[age]) / self.scale[age]).clamp(-LIMIT, LIMIT)
+        return (values - self.mean[age]).div_(self.scale[age]).clamp_(-LIMIT, LIMIT)
 
-    def update(
-        self, values: Tensor, counted: Tensor, share: Tensor, total: Tensor, ranks: Ranks
-    ) -> None:
+    def update(self, values: Tensor, counted: Tensor, share: Any, total: Any, ranks: Ranks) -> None:
         """The ``counted`` values of all ranks become the ``share`` of ``total`` steps."""
-        mean, scale = self.mean[0].double(), self.scale[0].double()
+        kept = torch.stack([self.mean, self.scale], 1)
+        present = kept[0].double()
+        mean, scale = present.unbind()
         rows = values.reshape(counted.numel(), *values.shape[counted.ndim :])
-        offsets = (rows - mean).where(counted.reshape(-1, *[1] * mean.ndim), 0.0)
+        offsets = (rows - mean).masked_fill_(~counted.reshape(-1, *[1] * mean.ndim), 0.0)
         sums = torch.stack([offsets, offsets * offsets], 1).sum_to_size(2, *mean.shape)
         shift, spread = (ranks.sum(sums) / (total * (rows[0].numel() / mean.numel()))).unbind()
-        older = (scale * scale - _LEAST_VARIANCE) * (1 - share)
-        deviation = ((older + spread - shift * shift).relu() + _LEAST_VARIANCE).sqrt()
+        variance = (scale * scale).sub_(_LEAST_VARIANCE).mul_(1 - share).add_(spread)
+        deviation = variance.addcmul_(shift, shift, value=-1).relu_().add_(_LEAST_VARIANCE).sqrt_()
         sound = deviation * share > 0  # which it is not after a NaN, or with no new steps
-        self.mean.copy_(torch.stack([mean + shift, mean]).where(sound, self.mean))
-        self.scale.copy_(torch.stack([deviation, scale]).where(sound, self.scale))
+        renewed = torch.stack([torch.stack([mean + shift, deviation]), present]).where(sound, kept)
+        self.mean.copy_(renewed[:, 0])
+        self.scale.copy_(renewed[:, 1])
+
+
+def _ages(older: Tensor) -> Tensor | int:
+    """Each step's index into the statistics; one number if all have the same, which is faster."""
+    if is_at_hand(older) and (count := int(older.count_nonzero())) in (0, older.numel()):
+        return int(count > 0)
+    return older.long()
 
 
 def _statistics_shape(spec: TensorSpec) -> list[int]:

@@ -71,7 +71,7 @@ class OptionTargets(ValueEstimatorBase):
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         """Each step's Q(s, option), and the value of arriving there with the previous option."""
         return {
-            "old_value": functional.pick(outputs.option_values, batch.option),
+            "old_value": outputs.value_of(batch.option),
             "arrival_value": outputs.arrival_value(batch.previous_option, self.deliberation_cost),
         }
 
@@ -79,21 +79,23 @@ class OptionTargets(ValueEstimatorBase):
     def next_values(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> Tensor:
         """The value of arriving in each step's next state, in a batch with :meth:`remember`'s."""
         # Within an episode the next state is the next column, so its value is already known.
-        known = pad(batch.arrival_value[..., 1:], (0, 1))
+        known = pad(batch.arrival_value, (-1, 1))
         if not batch.has_next(agent.state_keys):
             return known  # the steps that would need one are left out of the loss
         keys, needed = agent.tensor_keys, cut & ~batch.terminated
-        after = batch.tensordict["next"].select(*agent.inputs, keys.option_mask, strict=False)
-        if keys.is_init not in after.keys(True):
-            after.set(keys.is_init, torch.zeros_like(needed).unsqueeze(-1))
-        if (count := batch.tensordict.get(keys.statistics_count, None)) is not None:
-            after.set(keys.statistics_count, count)
+        stored = batch.tensordict["next"]
+        after = {key: stored.get(key, None) for key in (*agent.inputs, keys.option_mask)}
+        after[keys.statistics_count] = batch.tensordict.get(keys.statistics_count, None)
+        if after[keys.is_init] is None:
+            after[keys.is_init] = torch.zeros_like(needed).unsqueeze(-1)
+        after = {key: value for key, value in after.items() if value is not None}
         cost = self.deliberation_cost
         if self.fixed_shapes or torch.compiler.is_compiling():
-            return AgentPass(agent, after).arrival_value(batch.option, cost).where(needed, known)
+            outputs = AgentPass(agent, TensorDict(after, stored.shape, stored.device))
+            return outputs.arrival_value(batch.option, cost).where(needed, known)
         rows = needed.nonzero(as_tuple=True)
-        picked = {key: value[rows] for key, value in after.items(True, True)}
-        outputs = AgentPass(agent, TensorDict(picked, rows[0].shape, after.device))
+        picked = {key: value[rows] for key, value in after.items()}
+        outputs = AgentPass(agent, TensorDict(picked, rows[0].shape, stored.device))
         return known.index_put(rows, outputs.arrival_value(batch.option[rows], cost))
 
     def write(self, batch: Batch, reward: Tensor, next_value: Tensor, cut: Tensor) -> None:

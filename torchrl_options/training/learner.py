@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -100,10 +101,13 @@ class Learner:
         for optimizer in self.optimizers.values():
             optimizer.schedule(progress)
         loss, rows = self.loss, self._rows(rollout)
-        batch = loss.view(rows)
-        loss.agent.update_statistics(rows, batch.valid, loss.ranks)
-        with loss.unwatched():
-            if self._single_step and rows.numel() <= self.chunk_size:
+        at_once = self._single_step and rows.numel() <= self.chunk_size
+        # Alone, the one pass takes the statistics too, which a graph then does at no cost.
+        watched = at_once and loss.ranks.size == 1
+        if not watched:
+            loss.agent.update_statistics(rows, loss.view(rows).valid, loss.ranks)
+        with nullcontext() if watched else loss.unwatched():
+            if at_once:
                 self._step(self.stages[0], [rows], rows.numel())
             else:
                 self._run_phases(loss.add_targets(rows, self.chunk_size))
@@ -248,7 +252,8 @@ class Learner:
             entries: dict[Any, Any] = dict(chunk.items(True, True))
             results = stage.gradient(entries)
             for name in stage.optimizers:
-                gradient = results.pop(f"gradient/{name}").mul_(chunk.numel() / size)
+                gradient, share = results.pop(f"gradient/{name}"), chunk.numel() / size
+                gradient = gradient if share == 1 else gradient.mul_(share)
                 gradients[name] = gradient.add_(gradients[name]) if name in gradients else gradient
             for name, value in results.items():
                 self._history[name].append(value)

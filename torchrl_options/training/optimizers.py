@@ -12,7 +12,7 @@ from torchrl_options import plugins
 from torchrl_options.errors import UsageError, check_choice, check_positive
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "rmsprop": torch.optim.RMSprop,
+    "rmsprop": partial(torch.optim.RMSprop, foreach=False),
     "adam": partial(torch.optim.Adam, fused=True),
 }
 DEFAULTS = {"name": "rmsprop", "lr": 7e-4, "eps": 1e-5, "anneal": True, "max_grad_norm": 0.5}

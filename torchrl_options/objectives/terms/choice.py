@@ -29,11 +29,11 @@ class TerminationGradient(Term):
         self.margin = margin
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        value = functional.pick(outputs.option_values, batch.previous_option)
+        value = outputs.value_of(batch.previous_option)
         return {"staying_advantage": value - outputs.state_value}
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        termination = functional.pick(outputs.termination, batch.previous_option)
+        termination = outputs.termination_of(batch.previous_option)
         margin = batch.targets.deliberation_cost + self.margin
         loss = functional.termination_loss(termination, batch.staying_advantage, margin)
         return {"loss_termination": self.coeff * loss.masked_fill(batch.is_init, 0.0)}

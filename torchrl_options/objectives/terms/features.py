@@ -26,8 +26,9 @@ class AdvantagePrediction(Term):
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         option = functional.one_hot(batch.option, outputs.agent.num_options)
-        action = outputs.policies.as_vector(batch.action).to(outputs.features.dtype)
-        inputs = torch.cat([outputs.features, option, action], -1)
+        parts = [outputs.features, option, outputs.policies.as_vector(batch.action)]
+        # Joining tensors of different types is many times slower.
+        inputs = torch.cat([part.to(outputs.features.dtype) for part in parts], -1)
         error = functional.squared_error(self.head(inputs).squeeze(-1), batch.advantage)
         return {"loss_advantage": self.coeff * error}
 

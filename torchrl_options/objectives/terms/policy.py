@@ -32,7 +32,7 @@ class PolicyGradient(Term):
         return ["loss_objective", *["kl_approx", "clip_fraction"] * (self.clip_epsilon is not None)]
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        log_prob = outputs.policies.of_option(batch.option).log_prob(batch.action)
+        log_prob = outputs.policy_of(batch.option).log_prob(batch.action)
         if self.clip_epsilon is None:
             loss = functional.policy_gradient_loss(log_prob, batch.advantage)
             return {"loss_objective": self.coeff * loss}
@@ -52,9 +52,9 @@ class EntropyBonus(Term):
     name, in_keys, out_keys = "entropy", (), ("loss_entropy", "entropy")
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        policies, weighted = outputs.policies, isinstance(self.coeff, Tensor) or self.coeff
-        with nullcontext() if weighted else torch.no_grad():
-            entropy = policies.of_option(batch.option).entropy()
+        policy = outputs.policy_of(batch.option)
+        with nullcontext() if isinstance(self.coeff, Tensor) or self.coeff else torch.no_grad():
+            entropy = policy.entropy()
         return {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
 
 
