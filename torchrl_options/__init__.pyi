@@ -10,6 +10,7 @@ from .analysis.profile import profile_options as profile_options
 from .analysis.report import write_report as write_report
 from .collectors.lean import LeanCollector as LeanCollector
 from .envs.factory import make_env as make_env
+from .envs.option_env import OptionEnv as OptionEnv
 from .envs.vector import VectorEnv as VectorEnv
 from .errors import UsageError as UsageError
 from .keys import BatchKeys as BatchKeys
@@ -32,6 +33,7 @@ from .modules.image_encoders import ImpoolaEncoder as ImpoolaEncoder
 from .modules.image_encoders import NatureEncoder as NatureEncoder
 from .modules.image_encoders import SmallImageEncoder as SmallImageEncoder
 from .modules.normalizer import Normalizer as Normalizer
+from .modules.option import Option as Option
 from .modules.policies import CategoricalOptionPolicy as CategoricalOptionPolicy
 from .modules.policies import GaussianOptionPolicy as GaussianOptionPolicy
 from .modules.policies import MultiCategoricalOptionPolicy as MultiCategoricalOptionPolicy
@@ -49,6 +51,7 @@ from .objectives.terms import HellingerBonus as HellingerBonus
 from .objectives.terms import HighLevelGradient as HighLevelGradient
 from .objectives.terms import OccupancyBalance as OccupancyBalance
 from .objectives.terms import OrderInvariance as OrderInvariance
+from .objectives.terms import OwnRewards as OwnRewards
 from .objectives.terms import Phase as Phase
 from .objectives.terms import PolicyGradient as PolicyGradient
 from .objectives.terms import SelectorEntropy as SelectorEntropy

@@ -48,6 +48,9 @@ class Keys(BatchKeys):
     option_mask: NestedKey = "option_mask"  # bool [*batch, K]; True where it may start
     action_mask: NestedKey = "action_mask"  # bool [*batch, actions]; True where allowed
 
+    # Carried by an agent whose options last a given number of steps.
+    option_steps: NestedKey = "option_steps"  # int64 [*batch]; taken by the previous option
+
     # Passed between modules. An agent keeps these out of the batch.
     sequence_start: NestedKey = "sequence_start"  # bool [*batch, 1]; where to unroll an RNN from
     features: NestedKey = "features"  # float [*batch, width]
@@ -55,6 +58,9 @@ class Keys(BatchKeys):
     option_values: NestedKey = "option_values"  # float [*batch, K]
     option_probs: NestedKey = "option_probs"  # float [*batch, K]
     termination: NestedKey = "termination"  # float [*batch, K]
+    subgoal_reached: NestedKey = "subgoal_reached"  # bool [*batch, K]
+    elapsed_values: NestedKey = "elapsed_values"  # float [*batch, K]; added to a running option's Q
+    own_values: NestedKey = "own_values"  # float [*batch, K]; of the options' own rewards
 
 
 def key_path(key: NestedKey) -> tuple:
@@ -65,5 +71,9 @@ def key_path(key: NestedKey) -> tuple:
 
 # Written under "next" by the environments of ``make_env``.
 RAW_RETURN = "raw_return"  # float [*batch, 1]; the game's score so far, unclipped and unscaled
+RAW_REWARD = "raw_reward"  # float [*batch, 1]; the step's reward, likewise
 GAME_OVER = "game_over"  # bool [*batch, 1]; the simulator ended the game, not just a life
 SUCCESS = "episode_success"  # int8 [*batch, 1]; 1 or 0 so far, and -1 if the task has not said
+
+STEPS_TO_NEXT = "steps_to_next_obs"  # [*batch, 1], at the root; TorchRL raises the discount to it
+GIVEN_STATE = "given_state_"  # starts the names of what given policies carry between steps

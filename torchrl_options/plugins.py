@@ -91,6 +91,9 @@ def describe(value: Any) -> Any:
         return {str(name): describe(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(describe, value))
+    if isinstance(value, partial) and (name := name_of(value.func)) is not None:
+        arguments = describe(value.keywords | ({"_args_": value.args} if value.args else {}))
+        return {"_target_": name, "_partial_": True, **arguments}
     name = name_of(value)
     return {GIVEN: label_of(value)} if name is None else {"_target_": name, "_partial_": True}
 

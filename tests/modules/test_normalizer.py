@@ -90,6 +90,7 @@ def test_a_picture_has_statistics_per_channel():
 
 def test_a_stock_env_is_normalised_on_request():
     env = GymEnv("Pendulum-v1")
+    env.set_seed(0)
     assert tro.make_agent(env.observation_spec, env.action_spec).normalizer is None
     agent = tro.make_agent(env.observation_spec, env.action_spec, normalize_observations=True)
     batch = Collector(

@@ -55,9 +55,11 @@ class BalancedOptionsLoss(OptionCriticLoss):
     ) -> None:
         check_settings(balance_coeff=balance_coeff, duration_coeff=duration_coeff)
         own: list[Term] = []
-        if balance_coeff is not None and agent.num_options > 1:
+        mask = agent.plain_options()
+        plain = agent.num_options if mask is None else int(mask.sum())
+        if balance_coeff is not None and plain > 1:
             own.append(OccupancyBalance(agent.num_options, balance_coeff, clip_epsilon))
-        if duration_coeff is not None and agent.num_options > 1:
+        if duration_coeff is not None and agent.num_options > 1 and plain:
             own.append(TargetDuration(target_duration, duration_coeff, clip_epsilon))
         super().__init__(
             agent,

@@ -93,11 +93,13 @@ class OptionCriticLoss(AgentLoss):
                 _check_no_cost(deliberation_cost or termination_margin)
                 self.add_term(terms.HighLevelGradient(clip_epsilon=clip_epsilon))
             else:
-                self.add_term(terms.TerminationGradient(termination_margin))
+                if agent.termination is not None:
+                    self.add_term(terms.TerminationGradient(termination_margin))
                 if learned:
                     self.add_term(terms.SelectorGradient(clip_epsilon=clip_epsilon))
-            optional = [terms.SelectorEntropy(selector_entropy_coeff)] * learned
-            self.terms.offer(*optional, terms.HellingerBonus(hellinger_coeff, hellinger_target))
+            self.terms.offer(*[terms.SelectorEntropy(selector_entropy_coeff)] * learned)
+            if agent.given is None or len(agent.given.diverse) > 1:
+                self.terms.offer(terms.HellingerBonus(hellinger_coeff, hellinger_target))
         for term in extra_terms:
             self.add_term(term)
 

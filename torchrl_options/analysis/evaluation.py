@@ -13,7 +13,7 @@ from torchrl_options.analysis.monitor import OptionRecord, success_rate, success
 from torchrl_options.analysis.scores import mean_interval
 from torchrl_options.collectors.base import BaseCollector
 from torchrl_options.collectors.choose import borrowed, make_collector
-from torchrl_options.errors import UsageError
+from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import GAME_OVER, RAW_RETURN
 from torchrl_options.modules.agent import OptionAgent
 
@@ -25,7 +25,7 @@ def evaluate(
     env: Any,
     episodes: int = 100,
     *,
-    option: int | None = None,
+    option: int | str | None = None,
     greedy: bool = False,
 ) -> dict[str, Any]:
     """Play ``episodes`` whole games; return their raw scores and the options' statistics.
@@ -38,15 +38,15 @@ def evaluate(
             env is reset, keeps its statistics and stays open. In all but those of ``make_env``,
             which have their own limits, an episode is cut off after 10,000 steps.
         episodes: how many games to play.
-        option: force this option at every step.
+        option: force this option, by its number or its name, wherever it may start.
         greedy: take the likeliest action and option. Termination is still sampled.
 
     Returns:
         ``eval_return`` and ``eval_length``, the mean raw score and steps of a game;
         ``eval_returns``, every score; ``eval_interval``, the 95% interval of their mean;
-        ``success_rate`` if the task reports success; and ``option_use``, ``option_duration``,
-        ``termination_rate``, ``hellinger`` and ``hellinger_weighted``. A group's score is the mean
-        of its members'.
+        ``success_rate`` if the task reports success; and ``option_names``, ``option_use``,
+        ``option_duration``, ``termination_rate``, ``hellinger`` and ``hellinger_weighted``. A
+        group's score is the mean of its members'.
 
     Examples:
         >>> import torchrl_options as tro
@@ -76,6 +76,7 @@ def evaluate(
         "eval_returns": returns,
         "eval_length": frames / episodes,
         **success_rate(outcomes),
+        "option_names": agent.option_names,
         **options.report(),
     }
 
@@ -103,8 +104,11 @@ def forced_returns(
     return scores.cpu(), ended.cpu()
 
 
-def forced(agent: OptionAgent, env: EnvBase, option: int | None, steps: int) -> BaseCollector:
+def forced(agent: OptionAgent, env: EnvBase, option: int | str | None, steps: int) -> BaseCollector:
     """A collector of ``steps`` at a time, in which ``option``, if given, always runs."""
+    if isinstance(option, str):
+        check_choice("option", option, agent.option_names)
+        option = agent.option_names.index(option)
     if option is not None and option not in range(agent.num_options):
         raise UsageError(f"option must be from 0 to {agent.num_options - 1}, got {option}.")
     collector = make_collector(env, agent, steps, evaluation=True)

@@ -25,7 +25,7 @@ from torchrl_options.modules.distributions import (
 def plot_use(profile: OptionProfile) -> Figure:
     """Each option's share of the steps, and the lengths of its unbroken runs."""
     figure, (use, lengths) = style.panels(2)
-    style.option_bars(use, profile.use.numpy(), "share of steps")
+    style.option_bars(use, profile.use.numpy(), "share of steps", profile.names)
     options = range(len(profile.use))
     runs = [profile.run_lengths[profile.run_options == k].numpy() for k in options]
     boxes = lengths.boxplot(
@@ -34,6 +34,7 @@ def plot_use(profile: OptionProfile) -> Figure:
     for k, box in enumerate(boxes["boxes"]):
         box.set_facecolor(style.color(k))
     lengths.set(xlabel="option", ylabel="steps in an unbroken run", yscale="log")
+    style.name_columns(lengths, profile.names)
     return figure
 
 
@@ -46,7 +47,7 @@ def plot_distances(profile: OptionProfile) -> Figure:
     for axes, (title, values, top) in zip(grid, measures, strict=True):
         matrix = torch.full((count, count), torch.nan)
         matrix[first, second] = matrix[second, first] = values.mean(0)
-        style.heatmap(axes, matrix.numpy(), title, top)
+        style.heatmap(axes, matrix.numpy(), title, top, profile.names)
     return figure
 
 
@@ -55,7 +56,7 @@ def plot_switches(profile: OptionProfile) -> Figure:
     figure, (axes,) = style.panels(1, 3.6)
     figure.set_figwidth(style.WIDTH / 2)
     shares = profile.switches / profile.switches.sum(1, keepdim=True)
-    style.heatmap(axes, shares.numpy(), "Share of each option's endings", 1.0)
+    style.heatmap(axes, shares.numpy(), "Share of each option's endings", 1.0, profile.names)
     axes.set(xlabel="option drawn next", ylabel="option that ended")
     return figure
 
@@ -71,27 +72,26 @@ def plot_features(profile: OptionProfile) -> Figure:
     jitter = np.random.default_rng(0).normal(size=(len(inverse), 2)) * 0.005 * np.ptp(points)
     points = points[inverse.numpy()] + jitter
     figure, (axes,) = style.panels(1, 5.0)
+    dots = {}
     for k in profile.use.argsort(descending=True).tolist():
         marker = style.MARKERS[(k + k // 8) % len(style.MARKERS)]
         own = points[profile.feature_options.numpy() == k]
-        axes.scatter(own[:, 0], own[:, 1], 14, style.color(k), marker=marker, label=f"option {k}")
+        dots[k] = axes.scatter(own[:, 0], own[:, 1], 14, style.color(k), marker=marker)
     axes.set(xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])
-    entries = sorted(
-        zip(*axes.get_legend_handles_labels(), strict=True), key=lambda e: (len(e[1]), e[1])
-    )
-    figure.legend(
-        *zip(*entries, strict=True), loc="outside right center", frameon=False, markerscale=1.6
-    )
+    entries = [dots[k] for k in sorted(dots)], style.labels(profile.names)
+    figure.legend(*entries, loc="outside right center", frameon=False, markerscale=1.6)
     return figure
 
 
-def plot_timeline(option: Tensor, reward: Tensor, num_options: int) -> Figure:
+def plot_timeline(option: Tensor, reward: Tensor, num_options: style.Options) -> Figure:
     """The running option and the score at each step of one episode. Both are ``[time]``."""
-    figure, (options, score) = style.panels(2, 1.5 + num_options / 16, columns=1, sharex=True)
-    for k in range(num_options):
+    names = style.ticks(num_options)
+    figure, (options, score) = style.panels(2, 1.5 + len(names) / 12, columns=1, sharex=True)
+    for k in range(len(names)):
         steps = [(t, 1) for t in (option == k).nonzero().flatten().tolist()]
         options.broken_barh(steps, (k - 0.4, 0.8), color=style.color(k), linewidth=0.3)
-    options.set(ylabel="option", yticks=range(num_options), ylim=(num_options - 0.5, -0.5))
+    options.set_yticks(range(len(names)), names)
+    options.set(ylabel="option", ylim=(len(names) - 0.5, -0.5))
     score.plot(range(len(reward) + 1), [0, *reward.cumsum(0).tolist()], color="#222222")
     score.set(xlabel="step", ylabel="score so far", xlim=(0, len(reward)))
     score.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -99,14 +99,14 @@ def plot_timeline(option: Tensor, reward: Tensor, num_options: int) -> Figure:
 
 
 def plot_reward_components(
-    components: Mapping[str, Tensor], option: Tensor, num_options: int
+    components: Mapping[str, Tensor], option: Tensor, num_options: style.Options
 ) -> Figure:
     """A histogram of each per-step quantity for each option. All tensors have one shape."""
     figure, grid = style.panels(len(components))
     for axes, (name, values) in zip(grid, components.items(), strict=True):
         known = values.isfinite()
         edges = np.histogram_bin_edges(values[known].double(), 40)
-        for k in range(num_options):
+        for k in range(len(style.ticks(num_options))):
             counts, _ = np.histogram(values[known & (option == k)], edges)
             axes.stairs(counts, edges, color=style.color(k), linewidth=1.5, baseline=None)
         axes.set_xlabel(name, parse_math=False)
@@ -116,10 +116,10 @@ def plot_reward_components(
     return figure
 
 
-def plot_forced_returns(returns: Tensor) -> Figure:
+def plot_forced_returns(returns: Tensor, names: Sequence[str] = ()) -> Figure:
     """Each option's mean score when it alone acts, with a dot for each of ``[K, games]``."""
     figure, (axes,) = style.panels(1)
-    style.option_bars(axes, returns.mean(1).numpy(), "return when forced")
+    style.option_bars(axes, returns.mean(1).numpy(), "return when forced", names or len(returns))
     axes.plot(range(len(returns)), returns.numpy(), "o", color="black", markersize=3)
     return figure
 
@@ -127,13 +127,13 @@ def plot_forced_returns(returns: Tensor) -> Figure:
 def plot_policies(
     policies: ActionDistribution,
     option: Tensor,
-    num_options: int,
+    num_options: style.Options,
     pictures: Sequence[np.ndarray] = (),
 ) -> Figure:
     """All options' action distributions (``[states, K, n]``) under a picture of each state."""
     if isinstance(policies, MultiCategoricalActions):  # its choices are drawn side by side
         policies = CategoricalActions(torch.cat([part.log_probs for part in policies.parts], -1))
-    count = len(option)
+    count, names = len(option), style.labels(num_options)
     figure, grid = style.panels(count * (2 if pictures else 1), 2.8, columns=count)
     for axes, picture in zip(grid, pictures, strict=False):
         axes.imshow(picture, interpolation="nearest")
@@ -144,9 +144,9 @@ def plot_policies(
         elif isinstance(policies, GaussianActions):
             mode = policies.mode()[state].reshape(policies.scale[state].shape)
             _draw_gaussians(axes, mode, policies.scale[state])
-        axes.set_title(f"option {option[state]} is running" * (num_options > 1), fontsize=10)
+        axes.set_title(f"{names[option[state]]} is running" * (len(names) > 1), fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if num_options > 1:
+    if len(names) > 1:
         style.option_legend(figure, num_options)
     return figure
 

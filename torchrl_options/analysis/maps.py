@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrl_options.analysis import style
@@ -24,18 +24,25 @@ def four_rooms_tables(agent: OptionAgent, batch: TensorDictBase) -> dict[str, Te
     keys, count = agent.tensor_keys, agent.num_options
     observation = batch[keys.observation]
     cells = torch.eye(len(CELLS)).repeat(1, observation.shape[-1] // len(CELLS))
-    outputs = AgentPass(agent, TensorDict({keys.observation: cells}, [len(CELLS)]))
+    # A timed option is shown on its first step, after which it may not have ended.
+    states = agent.initial_state(len(CELLS)).set(keys.observation, cells)
+    if keys.option_steps in agent.in_keys:
+        states[keys.option_steps] += 1
+    outputs = AgentPass(agent, states)
     visit = observation[..., -len(CELLS) :].argmax(-1) * count + batch[keys.option]
     visits = visit.flatten().bincount(minlength=len(CELLS) * count).view(-1, count)
     return {
-        "action": outputs.policies.mode(),
+        "action": outputs.shown_policies().mode(),
         "termination": outputs.termination if count > 1 else torch.zeros(len(CELLS), 1),
         "use": visits / visits.sum(1, keepdim=True),
     }
 
 
 def plot_four_rooms(
-    shade: Tensor, action: Tensor | None = None, goal: Sequence[int] = EAST_DOORWAY
+    shade: Tensor,
+    action: Tensor | None = None,
+    goal: Sequence[int] | None = EAST_DOORWAY,
+    names: Sequence[str] = (),
 ) -> Figure:
     """A map per option, coloured by ``shade`` (``[cells, K]``, 0 to 1); arrows show actions."""
     figure, grid = style.panels(shade.shape[1], 2.6 if shade.shape[1] > 2 else 4.0, columns=4)
@@ -59,7 +66,8 @@ def plot_four_rooms(
                 pivot="middle",
                 width=0.009,
             )
-        axes.plot(goal[1], goal[0], "*", color="white", markeredgecolor="black", markersize=12)
-        axes.set_title(f"option {k}", fontsize=10)
+        if goal is not None:
+            axes.plot(goal[1], goal[0], "*", color="white", markeredgecolor="black", markersize=12)
+        axes.set_title(style.labels(names or shade.shape[1])[k], fontsize=10)
         axes.set_axis_off()
     return figure

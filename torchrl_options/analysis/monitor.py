@@ -131,7 +131,9 @@ class Monitor:
             if changes < len(latest):
                 steps, changes = steps + more_steps, changes + more_changes
         duration = {"option_duration": steps / max(changes, 1)}
-        return self.recent_games() | options.report() | duration
+        metrics = self.recent_games() | options.report() | duration
+        shares = zip(options.agent.option_names, metrics.pop("option_use"), strict=True)  # type: ignore[arg-type]
+        return metrics | {f"option_use/{name}": share for name, share in shares}
 
     def state_dict(self) -> dict[str, Any]:
         games = self._ended_games()

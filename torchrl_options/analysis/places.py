@@ -57,7 +57,9 @@ def sections(
     ended = steps[keys.option_started][..., 0] & ~first
     ending = steps[keys.previous_option].where(ended, -1)
     maze = sample.maze if position is None else None
-    figure = plot_places(points, steps[keys.option], first, ending, agent.num_options, maze, labels)
+    figure = plot_places(
+        points, steps[keys.option], first, ending, agent.option_names, maze, labels
+    )
     columns = [*points.flatten(0, 1).T, steps[keys.option], first, ending]
     names = ("x", "y", "option", "episode start", "ended option")
     data = [
@@ -75,7 +77,7 @@ def plot_places(
     option: Tensor,
     is_init: Tensor,
     ending: Tensor,
-    num_options: int,
+    num_options: style.Options,
     maze: Maze | None = None,
     labels: Sequence[str] = ("x", "y"),
 ) -> Figure:
@@ -86,14 +88,15 @@ def plot_places(
         option: the running option, ``[rows, time]``.
         is_init: where an episode starts, ``[rows, time]``.
         ending: the option that ends at each step, or -1, ``[rows, time]``.
-        num_options: how many the agent has.
+        num_options: how many the agent has, or their names.
         maze: walls to draw beneath.
         labels: of the two axes.
     """
     places = points.double().numpy()
     if (places == places.round()).all():  # on a grid, all paths would hide one another
         places = places + np.random.default_rng(0).uniform(-0.25, 0.25, places.shape)
-    panels = 1 + num_options * (num_options > 1)
+    names = style.labels(num_options)
+    panels = 1 + len(names) * (len(names) > 1)
     figure, grid = style.panels(panels, 3.0 if panels > 1 else 5.0, sharex=True, sharey=True)
     shown = slice(max(DRAWN_STEPS // len(places), 2))
     paths, running, starts = places[:, shown], option[:, shown].numpy(), is_init[:, shown].numpy()
@@ -104,10 +107,10 @@ def plot_places(
     grid[0].set_title("trajectories", fontsize=10)
     for k, axes in enumerate(grid[1:]):
         axes.plot(*places[ending.numpy() == k].T, ".", color=style.color(k), ms=3, alpha=0.5)
-        axes.set_title(f"option {k} ends", fontsize=10)
+        axes.set_title(f"{names[k]} ends", fontsize=10)
     for axes in grid:
         _draw_ground(axes, maze, labels)
-    if num_options > 1:
+    if len(names) > 1:
         style.option_legend(figure, num_options)
     return figure
 

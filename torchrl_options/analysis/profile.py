@@ -31,6 +31,7 @@ class OptionProfile:
     kl: Tensor  # [states, pairs], the mean of both directions
     features: Tensor  # [states, width]
     feature_options: Tensor  # [states], the option running in each of those states
+    names: list[str]  # of the options
 
     @property
     def effective_options(self) -> float:
@@ -45,12 +46,12 @@ class OptionProfile:
         count = len(self.use)
         if count == 1:
             return "flat: a single policy, with no options"
+        leader = f"option {self.names[self.use.argmax()]} takes {self.use.max():.0%} of steps"
         if self.use.max() >= COLLAPSED:
-            return f"collapsed: option {self.use.argmax()} takes {self.use.max():.0%} of steps"
+            return f"collapsed: {leader}"
         in_use = (self.use >= IN_USE / count).sum()
         used = f"{in_use} of {count} options share the steps"
         if in_use == 1:
-            leader = f"option {self.use.argmax()} takes {self.use.max():.0%} of steps"
             return f"uneven: 1 of {count} options is in real use; {leader}"
         distance = f"use-weighted Hellinger distance {self.hellinger_weighted:.2f}"
         duration = f"{self.duration:.1f} steps"
@@ -80,7 +81,7 @@ def profile_options(agent: OptionAgent, batch: TensorDictBase, states: int = 100
     is_init, started = (batch[key].squeeze(-1)[real] for key in (keys.is_init, keys.option_started))
     chosen = spread(len(option), states)
     outputs = AgentPass(agent, batch.exclude("next")[tuple(real.nonzero()[chosen].T)])
-    first, second = outputs.policies.pairs()
+    first, second = outputs.shown_policies().pairs()
     run_options, run_lengths = statistics.option_runs(option, is_init | edge.expand_as(real)[real])
     return OptionProfile(
         use=statistics.option_use(option, agent.num_options).cpu(),
@@ -95,6 +96,7 @@ def profile_options(agent: OptionAgent, batch: TensorDictBase, states: int = 100
         kl=((first.kl(second) + second.kl(first)) / 2).cpu(),
         features=outputs.features.cpu(),
         feature_options=option[chosen].cpu(),
+        names=agent.option_names,
     )
 
 

@@ -64,8 +64,9 @@ def behaviour(
     places.find_position(sample, position)  # so that a wrong name raises before anything is written
     profile = profile_options(agent, sample.steps)
     parts: list[Iterable[Section]] = []
-    if isinstance(simulator, FourRooms) and agent.state_keys == [agent.tensor_keys.observation]:
-        parts.append(sections.four_rooms(agent, sample.steps, CELLS[simulator.goal]))
+    if isinstance(simulator, FourRooms) and _sees_only_the_cell(agent):
+        goal = None if simulator.goal is None else CELLS[simulator.goal]
+        parts.append(sections.four_rooms(agent, sample.steps, goal))
     parts.append(places.sections(agent, sample, position))
     if agent.num_options > 1:
         parts.append(_option_sections(agent, open_env, profile))
@@ -83,6 +84,11 @@ def with_progress(parts: Iterable[Section]) -> Iterator[Section]:
             yield section
 
 
+def _sees_only_the_cell(agent: OptionAgent) -> bool:
+    keys = agent.tensor_keys
+    return {*agent.state_keys} - {keys.option_steps} == {keys.observation}
+
+
 def _option_sections(
     agent: OptionAgent, open_env: EnvOpener, profile: OptionProfile
 ) -> Iterator[Section]:
@@ -90,4 +96,4 @@ def _option_sections(
     yield from sections.differences(profile)
     with open_env(agent.num_options * FORCED_GAMES) as env:
         returns, ended = forced_returns(agent, env, FORCED_STEPS, FORCED_GAMES)
-    yield from sections.when_forced(returns, ended, FORCED_STEPS)
+    yield from sections.when_forced(returns, ended, FORCED_STEPS, agent.option_names)

@@ -77,7 +77,7 @@ def usage(profile: OptionProfile) -> Iterator[Section]:
     lengths = [profile.run_lengths[profile.run_options == k] for k in range(len(profile.use))]
     table = [
         {
-            "option": k,
+            "option": profile.names[k],
             "share of steps": share,
             "runs": len(runs),
             "mean run": runs.float().mean().item(),
@@ -145,49 +145,57 @@ def behaviour(
     episode = sample[0, : int((sample["next", keys.done][0].cumsum(0) == 0).sum()) + 1]
     option, reward = episode[keys.option].cpu(), episode["next", keys.reward][:, 0].cpu()
     if agent.num_options > 1:
-        figure = figures.plot_timeline(option, reward, agent.num_options)
+        figure = figures.plot_timeline(option, reward, agent.option_names)
         steps = enumerate(zip(option.tolist(), reward.tolist(), strict=True))
         data = [{"step": t, "option": k, "reward": r} for t, (k, r) in steps]
         yield Section("timeline", "One episode", "The sample's first episode.", figure, data=data)
 
     times = torch.linspace(0, len(episode) - 1, SHOWN_STATES).long().unique()
     shown = [pictures[t] for t in times] if pictures else []
-    policies = AgentPass(agent, episode[times]).policies
-    figure = figures.plot_policies(policies, option[times], agent.num_options, shown)
+    policies = AgentPass(agent, episode[times]).shown_policies()
+    figure = figures.plot_policies(policies, option[times], agent.option_names, shown)
     text = f"At steps {', '.join(map(str, times.tolist()))} of the sample's first episode."
     if agent.num_options > 1 and isinstance(policies, CategoricalActions):
         text += " White is probability 0, and full colour is 1."
+    if agent.given is not None and agent.given.policies is not None:
+        text += " Here and in the distances, a given policy counts as taking its greedy action."
     yield Section("policies", "Action distributions", text, figure)
 
     if components and agent.num_options > 1:
         option = sample[keys.option].cpu()
         table = [
-            {"option": k}
+            {"option": agent.option_names[k]}
             | {name: part[option == k].nanmean().item() for name, part in components.items()}
             for k in range(agent.num_options)
         ]
-        figure = figures.plot_reward_components(components, option, agent.num_options)
+        figure = figures.plot_reward_components(components, option, agent.option_names)
         text = "Each part of the reward while each option runs. The table gives the means."
         yield Section("reward_components", "Reward components", text, figure, table)
 
 
-def when_forced(returns: Tensor, ended: Tensor, max_steps: int) -> Iterator[Section]:
+def when_forced(
+    returns: Tensor, ended: Tensor, max_steps: int, names: Sequence[str]
+) -> Iterator[Section]:
     """Each option's ``[K, games]`` scores when it alone acts."""
     table = [
         {
-            "option": k,
+            "option": names[k],
             "mean return": scores.mean().item(),
             "games": len(scores),
             "cut off": int((~over).sum()),
         }
         for k, (scores, over) in enumerate(zip(returns, ended, strict=True))
     ]
-    text = f"One option acts for a whole game. Games are cut off after about {max_steps:,} steps."
-    yield Section("forced", "Each option alone", text, figures.plot_forced_returns(returns), table)
+    text = (
+        f"One option acts wherever it may start. Games are cut off after about {max_steps:,} steps."
+    )
+    yield Section(
+        "forced", "Each option alone", text, figures.plot_forced_returns(returns, names), table
+    )
 
 
 def four_rooms(
-    agent: OptionAgent, sample: TensorDictBase, goal: Sequence[int]
+    agent: OptionAgent, sample: TensorDictBase, goal: Sequence[int] | None
 ) -> Iterator[Section]:
     """Maps of policy, use and termination."""
     tables = maps.four_rooms_tables(agent, sample)
@@ -198,13 +206,17 @@ def four_rooms(
         for k in range(agent.num_options)
     ]
     text = "Arrows are the likeliest moves. Colour is the option's share of the visits to a cell."
-    figure = maps.plot_four_rooms(tables["use"], tables["action"], goal)
+    figure = maps.plot_four_rooms(tables["use"], tables["action"], goal, agent.option_names)
     yield Section(
-        "map_policy", "Policy and use by cell", f"{text} The star is the goal.", figure, data=data
+        "map_policy",
+        "Policy and use by cell",
+        text + " The star is the goal." * bool(goal),
+        figure,
+        data=data,
     )
     if agent.num_options > 1:
         text = "White is probability 0 of ending on arrival, and full colour is 1."
-        figure = maps.plot_four_rooms(tables["termination"], goal=goal)
+        figure = maps.plot_four_rooms(tables["termination"], goal=goal, names=agent.option_names)
         yield Section("map_termination", "Termination by cell", text, figure)
 
 

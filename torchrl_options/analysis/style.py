@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,11 +17,33 @@ COLORS = (
 )
 MARKERS = "os^DvP*X"
 WIDTH = 9.0  # inches
+LONGEST_NAME = 24  # characters, in a figure
+
+Options: TypeAlias = int | Sequence[str]  # their number, or their names
 
 
 def color(index: int) -> str:
     """The colour of an option, or of any other series."""
     return COLORS[index % len(COLORS)]
+
+
+def ticks(options: Options) -> list[str]:
+    """Each option's name or number, as Matplotlib shows it literally."""
+    names = map(str, range(options)) if isinstance(options, int) else options
+    short = (n if len(n) <= LONGEST_NAME else f"{n[: LONGEST_NAME - 1]}…" for n in names)
+    return [name.replace("$", r"\$") for name in short]
+
+
+def labels(options: Options) -> list[str]:
+    """Likewise, where a bare number would not say what it counts."""
+    return [f"option {name}" if name.isdigit() else name for name in ticks(options)]
+
+
+def name_columns(axes: Axes, options: Options) -> None:
+    """Put the options along the horizontal axis, slanted if they have names."""
+    names = ticks(options)
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(names)), names, **({} if all(map(str.isdigit, names)) else slant))
 
 
 def panels(
@@ -38,13 +61,14 @@ def panels(
     return figure, grid[:count]
 
 
-def option_legend(figure: Figure, num_options: int) -> None:
+def option_legend(figure: Figure, options: Options) -> None:
     """Name the options' colours below the figure."""
-    handles = [Patch(color=color(k), label=f"option {k}") for k in range(num_options)]
+    names = labels(options)
     figure.legend(
-        handles=handles,
+        [Patch(color=color(k)) for k in range(len(names))],
+        names,
         loc="outside lower center",
-        ncols=8,
+        ncols=min(8, 130 // (max(map(len, names)) + 6)),
         frameon=False,
         fontsize=8,
         columnspacing=1,
@@ -58,18 +82,21 @@ def over_frames(axes: Axes, label: str) -> None:
     axes.locator_params(axis="x", nbins=5)
 
 
-def option_bars(axes: Axes, heights: np.ndarray, label: str) -> None:
+def option_bars(axes: Axes, heights: np.ndarray, label: str, options: Options) -> None:
     """One bar per option."""
-    options = range(len(heights))
-    axes.bar(options, heights, color=[color(k) for k in options])
-    axes.set(xlabel="option", ylabel=label, xticks=options)
+    axes.bar(range(len(heights)), heights, color=[color(k) for k in range(len(heights))])
+    axes.set(xlabel="option", ylabel=label)
+    name_columns(axes, options)
 
 
-def heatmap(axes: Axes, matrix: np.ndarray, title: str, top: float | None = None) -> None:
+def heatmap(
+    axes: Axes, matrix: np.ndarray, title: str, top: float | None, options: Options
+) -> None:
     """A K × K matrix, with its numbers written in while they fit."""
     image = axes.imshow(matrix, cmap="Greys", vmin=0, vmax=top)
-    ticks = range(len(matrix))
-    axes.set(title=title, xticks=ticks, yticks=ticks, xlabel="option", ylabel="option")
+    axes.set(title=title, xlabel="option", ylabel="option")
+    axes.set_yticks(range(len(matrix)), ticks(options))
+    name_columns(axes, options)
     axes.tick_params(labelsize=10 if len(matrix) <= 8 else 7)
     axes.figure.colorbar(image, ax=axes, shrink=0.8)
     for (row, column), value in np.ndenumerate(matrix if len(matrix) <= 6 else matrix[:0]):

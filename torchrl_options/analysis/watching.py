@@ -73,9 +73,9 @@ def take_sample(agent: OptionAgent, env: EnvBase, length: int) -> Sample:
 
 
 def film(
-    agent: OptionAgent, env: EnvBase, option: int | None, max_steps: int
-) -> Iterator[tuple[np.ndarray, int]]:
-    """The pictures of the first env's first game, each with the option that acts on it."""
+    agent: OptionAgent, env: EnvBase, option: int | str | None, max_steps: int
+) -> Iterator[tuple[np.ndarray, int, str]]:
+    """The pictures of the first env's first game, each with the running option and its name."""
     simulator, collector = _simulator(env), iter(forced(agent, env, option, steps=1))
     for _ in range(max_steps):
         picture = None if simulator is None else simulator.render()
@@ -83,7 +83,8 @@ def film(
         picture = _seen(agent, env, step) if picture is None else picture
         if picture is None:
             raise UsageError("This task cannot be drawn, so it has no video.")
-        yield picture, int(agent.per_member(step)[agent.tensor_keys.option].flatten()[0])
+        running = int(agent.per_member(step)[agent.tensor_keys.option].flatten()[0])
+        yield picture, running, agent.option_names[running]
         if step["next", GAME_OVER][0]:
             return
 

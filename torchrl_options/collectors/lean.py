@@ -1,6 +1,6 @@
 """A collector for this library's agents and environments, without the per-step bookkeeping."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.layout import Observations
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, RAW_REWARD, SUCCESS
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys
 from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.training.compilation import Compiled, TensorFunction
 
 _AGENT_OUTPUTS = ("option", "option_started", "action", "action_log_prob")
-_OUTCOME = ("traj_ids", "done", RAW_RETURN, "reward", "terminated", "truncated", GAME_OVER)
+_SCORES = (RAW_RETURN, RAW_REWARD)
+_OUTCOME = ("traj_ids", "done", *_SCORES, "reward", "terminated", "truncated", GAME_OVER)
 _SMALL_COPY_BYTES = 2**16
 
 
@@ -89,7 +90,9 @@ class LeanCollector(BaseCollector):
             decision = self._act(step | self.steering)
             result = stream.step(decision["action"].numpy(force=True))
             done = result.terminated | result.truncated
-            outcomes.append((self._trajectory, done, stream.raw_return, *result[1:]))
+            outcomes.append(
+                (self._trajectory, done, stream.raw_return, stream.raw_reward, *result[1:])
+            )
             successes.append(stream.simulator.success)
             mask = self._action_mask()
             self._state = {
@@ -114,10 +117,10 @@ class LeanCollector(BaseCollector):
         if stream.simulator.success is not None:
             columns[SUCCESS] = tuple(successes)
         after: dict[Any, Tensor] = {
-            name: self._tensor(np.array(column).T.copy().reshape(-1, length, 1))
+            name: self._column(column, np.float32 if name in _SCORES else None)
             for name, column in columns.items()
         }
-        after |= next_observations | {RAW_RETURN: after[RAW_RETURN].float()}
+        after |= next_observations
         ids = {"traj_ids": after.pop("traj_ids").squeeze(-1)}
         entries = {**observations, "next": after, "collector": ids, **entries}
         return TensorDict(entries | self._constants(length), (self.num_envs, length))
@@ -140,6 +143,10 @@ class LeanCollector(BaseCollector):
 
     def _buffer(self, key: NestedKey, length: int) -> Tensor:
         return self._state[key].new_empty(self.num_envs, length, *self._state[key].shape[1:])
+
+    def _column(self, steps: Sequence[np.ndarray], dtype: type | None) -> Tensor:
+        """``[num_envs, time, 1]``, from one number for each env at each step."""
+        return self._tensor(np.array(steps, dtype).T.copy().reshape(-1, len(steps), 1))
 
     def _constants(self, length: int) -> dict[NestedKey, Tensor]:
         """What is the same at every step of a rollout."""

@@ -49,13 +49,16 @@ class Corridor(Simulator):
         return self._render()[index].numpy()
 
     def step(self, action: np.ndarray) -> Step:
-        passed = torch.from_numpy(action) == self._answer
-        length = self._lengths[self._level]
-        self._gate = torch.minimum(self._gate + passed, length)
-        self._answer = self._random(len(MARKER_CORNERS), len(action))
-        ended = (~passed | (self._gate == length)).numpy()
+        return self.step_rows(action, slice(None))
+
+    def step_rows(self, action: np.ndarray, rows: Any) -> Step:
+        passed = torch.from_numpy(action) == self._answer[rows]
+        length = self._lengths[self._level[rows]]
+        self._gate[rows] = gate = torch.minimum(self._gate[rows] + passed, length)
+        self._answer[rows] = self._random(len(MARKER_CORNERS), len(action))
+        ended = (~passed | (gate == length)).numpy()
         reward = (passed * FULL_SCORE / length).numpy()
-        return Step(self._render().numpy(), reward, ended, np.zeros_like(ended), ended.copy())
+        return Step(self._render()[rows].numpy(), reward, ended, np.zeros_like(ended), ended.copy())
 
     def state_dict(self) -> dict[str, Any]:
         places = torch.stack([self._level, self._gate, self._answer])

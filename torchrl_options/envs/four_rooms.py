@@ -33,17 +33,20 @@ SLIPS = np.array([0, 0, 0, 0, 0, 0, 1, 2, 3])
 
 
 class FourRooms(Simulator):
-    """Reach the ``goal`` (row, column) from a random cell. Observations are one-hot cells."""
+    """Reach the ``goal`` (row, column) from a random cell. Observations are one-hot cells.
+
+    With a ``goal`` of None there is no reward, and only ``max_steps`` ends an episode.
+    """
 
     def __init__(
-        self, seeds: Sequence[int], goal: Sequence[int] = EAST_DOORWAY, max_steps: int = 1000
+        self, seeds: Sequence[int], goal: Sequence[int] | None = EAST_DOORWAY, max_steps: int = 1000
     ) -> None:
         index: dict[tuple[int, ...], int] = {cell: i for i, cell in enumerate(CELLS)}
-        if tuple(goal) not in index:
+        if goal is not None and tuple(goal) not in index:
             raise UsageError(f"The goal must be a free (row, column) of Four Rooms, got {goal}.")
         self.observation_space = Box(0.0, 1.0, (len(CELLS),), np.float32)
         self.action_space = Discrete(len(MOVES))
-        self.goal = index[tuple(goal)]
+        self.goal = None if goal is None else index[tuple(goal)]
         self.max_steps = max_steps
         self._successor = np.array(
             [[index.get((r + dr, c + dc), i) for dr, dc in MOVES] for (r, c), i in index.items()]
@@ -55,19 +58,22 @@ class FourRooms(Simulator):
 
     def reset(self, rows: np.ndarray | None = None) -> np.ndarray:
         rows = np.arange(len(self._cell)) if rows is None else rows
-        start = self._rng.integers(len(CELLS) - 1, size=len(rows))
-        self._cell[rows] = start + (start >= self.goal)
+        start = self._rng.integers(len(CELLS) - (self.goal is not None), size=len(rows))
+        self._cell[rows] = start if self.goal is None else start + (start >= self.goal)
         self._steps[rows] = 0
         return self._one_hot[self._cell[rows]]
 
     def step(self, action: np.ndarray) -> Step:
+        return self.step_rows(action, slice(None))
+
+    def step_rows(self, action: np.ndarray, rows: Any) -> Step:
         slip = SLIPS[self._rng.integers(len(SLIPS), size=len(action))]
-        self._cell = self._successor[self._cell, (action + slip) % len(MOVES)]
-        self._steps += 1
-        reached = self._cell == self.goal
-        out_of_time = (self._steps >= self.max_steps) & ~reached
+        self._cell[rows] = cell = self._successor[self._cell[rows], (action + slip) % len(MOVES)]
+        self._steps[rows] += 1
+        reached = cell == self.goal
+        out_of_time = (self._steps[rows] >= self.max_steps) & ~reached
         reward = reached.astype(np.float32)
-        return Step(self._one_hot[self._cell], reward, reached, out_of_time, reached | out_of_time)
+        return Step(self._one_hot[cell], reward, reached, out_of_time, reached | out_of_time)
 
     def state_dict(self) -> dict[str, Any]:
         rng = self._rng.bit_generator.state
@@ -86,6 +92,7 @@ class FourRooms(Simulator):
     def render(self) -> np.ndarray:
         picture = np.full((len(LAYOUT), len(LAYOUT), 3), 90, np.uint8)
         picture[tuple(np.transpose(CELLS))] = 245
-        picture[CELLS[self.goal]] = (150, 220, 150)
+        if self.goal is not None:
+            picture[CELLS[self.goal]] = (150, 220, 150)
         picture[CELLS[self._cell[0]]] = 0
         return picture

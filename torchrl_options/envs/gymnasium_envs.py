@@ -80,16 +80,20 @@ class GymnasiumSimulator(Simulator):
         return list(observations)
 
     def step(self, action: np.ndarray) -> Step:
+        return self.step_rows(action, range(len(self.envs)))
+
+    def step_rows(self, action: np.ndarray, rows: Any) -> Step:
         # Indexed so, even a Box of shape () gets an array.
         rest = () if isinstance(self.action_space, Discrete) else (...,)
         with self._generators:
-            outcomes = [env.step(action[(row, *rest)]) for row, env in enumerate(self.envs)]
+            outcomes = [self.envs[row].step(action[(at, *rest)]) for at, row in enumerate(rows)]
             observations, rewards, *flags, self._infos = zip(*outcomes, strict=True)
             terminated, truncated = (np.array(list(map(bool, flag))) for flag in flags)
             if self.action_mask is not None:
-                self._read_masks(range(len(self.envs)), observations, self._infos, at_reset=False)
+                self._read_masks(rows, observations, self._infos, at_reset=False)
         if self.success is not None:
-            self.success = np.array(list(map(_success, self._infos, self.success)), np.int8)
+            self.success = self.success.copy()
+            self.success[rows] = list(map(_success, self._infos, self.success[rows]))
         reward = np.array(list(map(_reward, rewards)))
         return Step(list(observations), reward, terminated, truncated, terminated | truncated)
 

@@ -55,6 +55,13 @@ class Leaf:
             raise self.misfit(f"shape {list(given)}")
         return values.reshape(*batch, self.size)
 
+    def from_vector(self, vector: Tensor) -> Tensor:
+        """The inverse of :meth:`as_vector`, which gives indices for one-hot vectors."""
+        if self.categories:
+            parts = zip(vector.split(list(self.categories), -1), self.starts, strict=True)
+            vector = torch.stack([part.argmax(-1) + start for part, start in parts], -1)
+        return vector.reshape((*vector.shape[:-1], *self.shape))
+
     def misfit(self, found: str) -> UsageError:
         """The error for a value that is not what this leaf describes."""
         name = "".join(f"[{part!r}]" for part in self.path)
@@ -107,6 +114,12 @@ class Entry:
             for leaf, values in zip(self.leaves, arrays, strict=True)
         ]
         return torch.cat(vectors, -1).view(*batch, *self.shape)
+
+    def split(self, stack: Tensor) -> list[Tensor]:
+        """The newest frame of a stack as one vector for each leaf, ``[*batch, size]``."""
+        width = self.shape[self.axis]
+        newest = stack.narrow(self.axis, stack.shape[self.axis] - width, width)
+        return list(newest.flatten(-len(self.shape)).split([leaf.size for leaf in self.leaves], -1))
 
     def is_joined(self, values: Any, batch: Sequence[int]) -> bool:
         """Whether ``values`` is already a frame of this entry."""
@@ -192,11 +205,17 @@ class ObservationLayout:
         values: dict[str, Tensor] = {}
         for entry in self.entries:
             if len(entry.shape) == 1 and entry.leaves[0].path:
-                newest = tensordict[entry.key][..., -entry.shape[0] :]
-                parts = newest.split([leaf.size for leaf in entry.leaves], -1)
                 names = (".".join(map(str, leaf.path)) for leaf in entry.leaves)
-                values |= dict(zip(names, parts, strict=True))
+                values |= dict(zip(names, entry.split(tensordict[entry.key]), strict=True))
         return values
+
+    def restore(self, tensordict: TensorDictBase) -> Observations:
+        """The task's own newest observation. As in ``GymEnv``, a dictionary's are at the root."""
+        return {
+            tuple(map(str, leaf.path)) or "observation": leaf.from_vector(vector)
+            for entry in self.entries
+            for leaf, vector in zip(entry.leaves, entry.split(tensordict[entry.key]), strict=True)
+        }
 
     def read(self, tensordict: TensorDictBase, batch: Sequence[int]) -> Observations:
         """The frames in ``tensordict``, which holds either them or the task's own observation."""

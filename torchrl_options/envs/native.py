@@ -29,6 +29,7 @@ class NativeSimulator(Simulator):
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
         self._info: dict[str, Any] = {}
+        self._last_seen: dict[int, np.ndarray] = {}  # where each env last lost a life
         self._all = np.arange(envs.num_envs)
         self._episodic_life, self._time_limit = episodic_life, time_limit
         self._lives, self._steps = np.zeros((2, envs.num_envs), int)
@@ -42,23 +43,30 @@ class NativeSimulator(Simulator):
         self._mid_game[rows] = False
         if not continuing.any():
             return self._new_games(rows)
-        observation = self._observation[rows]
+        observation = np.zeros((len(rows), *self.observation_space.shape), np.uint8)  # type: ignore[misc]
+        observation[continuing] = [self._last_seen[row] for row in rows[continuing]]
         if not continuing.all():
             observation[~continuing] = self._new_games(rows[~continuing])
         return observation
 
     def step(self, action: np.ndarray) -> Step:
-        observation, reward, terminated, truncated, info = self.envs.step(action)
+        return self._finish(slice(None), *self.envs.step(action))
+
+    def _finish(
+        self, rows: Any, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Step:
+        """The step of ``rows``, with this simulator's own time limit and its lost lives."""
         if self._time_limit is not None:
-            self._steps += 1
-            truncated = truncated | (self._steps >= self._time_limit)
+            self._steps[rows] += 1
+            truncated = truncated | (self._steps[rows] >= self._time_limit)
         game_over, self._info = terminated | truncated, info
         if self._episodic_life:
             # The counter can reach zero some frames before the game ends: one ending is enough.
-            life_lost = (info["lives"] < self._lives) & (info["lives"] > 0)
+            life_lost = (info["lives"] < self._lives[rows]) & (info["lives"] > 0)
             terminated = terminated | life_lost
-            self._mid_game = life_lost & ~game_over
-            self._lives, self._observation = info["lives"].copy(), observation
+            self._mid_game[rows], self._lives[rows] = life_lost & ~game_over, info["lives"]
+            for at in np.flatnonzero(life_lost):
+                self._last_seen[self._all[rows][at]] = observation[at].copy()
         return Step(observation, reward, terminated, truncated, game_over)
 
     def info_numbers(self) -> dict[str, np.ndarray]:
@@ -125,12 +133,16 @@ class EnvPoolSimulator(NativeSimulator):
         if self._actions.choices is not None and find_mask(dict.fromkeys(names, True)):
             self.action_mask = np.ones((len(seeds), self._actions.choices.sum()), bool)
 
-    def step(self, action: np.ndarray) -> Step:
-        step = super().step(action)
-        self._read_masks(self._all, step.observation, self._info)
-        if self._success_name is not None:
-            earlier = SUCCESS_NAMES[self._success_name] & (self.success == 1)
-            self.success = (earlier | (self._info[self._success_name].ravel() > 0)).astype(np.int8)
+    def step_rows(self, action: np.ndarray, rows: np.ndarray) -> Step:
+        return self._finish(rows, *self.envs.step(action, rows.astype(np.int32)))
+
+    def _finish(self, rows: Any, *outcome: Any) -> Step:
+        step = super()._finish(rows, *outcome)
+        self._read_masks(rows, step.observation, self._info)
+        if self._success_name is not None and self.success is not None:
+            earlier = SUCCESS_NAMES[self._success_name] & (self.success[rows] == 1)
+            self.success = self.success.copy()
+            self.success[rows] = earlier | (self._info[self._success_name].ravel() > 0)
         return step
 
     def _restart(self, rows: np.ndarray) -> tuple[Any, np.ndarray | None]:

@@ -67,11 +67,15 @@ class RewardTreatment:
         self.moments = RunningMoments()
         self.running = np.zeros(1)
 
-    def treat(self, reward: np.ndarray) -> np.ndarray:
-        """One step's rewards, as float32."""
+    def treat(self, reward: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """One step's rewards, of all envs or of these ``rows``, as float32."""
         if self.kind == "scaled":
-            self.running = self.gamma * self.running + reward
-            self.moments.update(self.running)
+            returns = self.gamma * (self.running if rows is None else self.running[rows]) + reward
+            self.moments.update(returns)
+            if rows is None:
+                self.running = returns
+            else:
+                self.running[rows] = returns
             # np.clip costs several times more on small arrays.
             reward = np.minimum(np.maximum(reward / self.moments.scale, -LIMIT), LIMIT)
         elif self.kind == "sign":

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from torchrl_options.envs.mazes import Maze
+from torchrl_options.errors import UsageError
 
 MASK_NAMES = ("action_mask", "action_masks", "legal_action_mask")
 # What a task calls its success, and whether an earlier step's counts for the whole episode.
@@ -50,6 +51,13 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, action: np.ndarray) -> Step:
         """Step every environment."""
+
+    def step_rows(self, action: np.ndarray, rows: np.ndarray) -> Step:
+        """Step only the environments in ``rows``. The actions and the result are theirs alone."""
+        raise UsageError(
+            f"{type(self).__name__} cannot step some envs while others wait. Use another backend, "
+            "or a SerialEnv or ParallelEnv of single envs."
+        )
 
     def info_numbers(self) -> dict[str, np.ndarray]:
         """The single numbers in the last step's ``info``, with one for each environment."""

@@ -1,7 +1,7 @@
 """What an observation's spec tells an agent beyond its shape and type."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,11 +19,13 @@ class Hints:
         normalize: keep running statistics for all ``numbers`` or for all ``channels``; or none.
         image: whether it is a picture, which gets a convolutional encoder.
         channels_last: whether a picture's channels are its last axis.
+        layout: on ``raw_return`` only, the env's ``ObservationLayout`` as plain data.
     """
 
     normalize: str | None = None
     image: bool = False
     channels_last: bool = False
+    layout: dict[str, Any] | None = field(default=None, repr=False, hash=False)
 
     @property
     def side_axes(self) -> slice:

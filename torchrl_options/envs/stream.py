@@ -55,6 +55,7 @@ class Stream:
 
     Attributes:
         raw_return: each game's unprocessed score so far.
+        raw_reward: the last step's part of that.
         action_mask: the simulator's, checked to allow some action in every env.
         blank: observations of all envs that are zero throughout.
     """
@@ -64,7 +65,7 @@ class Stream:
         self.actions = ActionSpace(simulator.action_space)
         self.layout = preprocessing.layout_for(simulator.observation_space)
         self.rewards = RewardTreatment(preprocessing.rewards, preprocessing.gamma)
-        self.raw_return = np.zeros(num_envs)
+        self.raw_return, self.raw_reward = np.zeros((2, num_envs))
         self.action_mask = simulator.action_mask
         self.blank: Observations = dict(self.layout.spec().zero((num_envs,)).items(True, True))
         self._stacks = self.blank
@@ -85,29 +86,29 @@ class Stream:
         self._mid_game[rows] = False
         self.rewards.restart(fresh)
         if self.layout.frame_stack > 1:
-            index, count = torch.from_numpy(rows), self.layout.frame_stack
+            count = self.layout.frame_stack
             frames = {
                 each.key: each.repeat(frames[each.key], count) for each in self.layout.entries
             }
-            # Not in place: these are also the last step's observations.
-            self._stacks = {k: self._stacks[k].index_copy(0, index, frames[k]) for k in frames}
+            self._keep_stacks(frames, rows)
         return frames
 
-    def step(self, action: np.ndarray) -> Step:
-        """Step every environment."""
-        step = self.simulator.step(self.actions.for_task(action))
+    def step(self, action: np.ndarray, rows: np.ndarray | None = None) -> Step:
+        """Step every environment; or only ``rows``, whose actions and results these then are."""
+        action, simulator = self.actions.for_task(action), self.simulator
+        step = simulator.step(action) if rows is None else simulator.step_rows(action, rows)
         _check_finite(step.reward, "reward")
-        self.raw_return = self.raw_return + step.reward
-        self._mid_game = step.terminated & ~step.game_over
+        self.raw_reward = self.of_all(step.reward, rows, 0.0)
+        self.raw_return = self.raw_return + self.raw_reward
+        self._mid_game = self.of_all(step.terminated & ~step.game_over, rows, self._mid_game)
         if self.action_mask is not None:
-            self._check_masks(step.terminated | step.truncated)
+            self._check_masks(self.of_all(step.terminated | step.truncated, rows, True))
         frames = self._pack(step.observation, len(action))
         if self.layout.frame_stack > 1:
-            frames = self._stacks = {
-                each.key: each.push(self._stacks[each.key], frames[each.key])
-                for each in self.layout.entries
-            }
-        return Step(frames, self.rewards.treat(step.reward), *step[2:])
+            stacks = self._stacks if rows is None else {k: v[rows] for k, v in self._stacks.items()}
+            frames = {e.key: e.push(stacks[e.key], frames[e.key]) for e in self.layout.entries}
+            self._keep_stacks(frames, rows)
+        return Step(frames, self.rewards.treat(step.reward, rows), *step[2:])
 
     def episodes_state(self) -> dict[str, Any] | None:
         """What it takes to go on with the running episodes, if the simulator can be saved."""
@@ -122,6 +123,20 @@ class Stream:
         vars(self).update({name: state[name].copy() for name in _RUNNING})
         self.rewards.running = state["_discounted_return"]
         self._stacks = {key: observations[key] for key in self._stacks}
+
+    def of_all(self, values: np.ndarray, rows: np.ndarray | None, others: Any) -> np.ndarray:
+        """The ``values`` of ``rows``, among ``others`` for the rest of the envs."""
+        if rows is None:
+            return values
+        filled = np.full(len(self.raw_return), others, values.dtype)
+        filled[rows] = values
+        return filled
+
+    def _keep_stacks(self, stacks: Observations, rows: np.ndarray | None) -> None:
+        if rows is not None:  # not in place: these are also the last step's observations
+            index = torch.from_numpy(rows)
+            stacks = {key: self._stacks[key].index_copy(0, index, stacks[key]) for key in stacks}
+        self._stacks = stacks
 
     def _pack(self, raw: Any, count: int) -> Observations:
         frames = self.layout.pack(raw, count, self.simulator.observation_space)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,15 @@ from torchrl_options.envs.seeds import spread_seed
 from torchrl_options.envs.simulator import SimulatorFactory
 from torchrl_options.envs.specs import Hints, with_hints
 from torchrl_options.envs.stream import Preprocessing, Stream
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, RAW_REWARD, SUCCESS
 
 
 class VectorEnv(EnvBase):
     """A batch of environments, one per seed, with preprocessing. :func:`make_env` builds it.
 
-    Beside TorchRL's usual entries it writes ``is_init``, ``raw_return`` and ``game_over``; and
-    ``action_mask`` and ``episode_success`` if the task may have them. Its ``state_dict`` holds the
-    statistics that scale the rewards.
+    Beside TorchRL's usual entries it writes ``is_init``, ``raw_reward``, ``raw_return`` and
+    ``game_over``; and ``action_mask`` and ``episode_success`` if the task may have them. It honours
+    TorchRL's ``_step`` mask. Its ``state_dict`` holds the statistics that scale the rewards.
 
     Attributes:
         stream: the same steps, without TorchRL's bookkeeping.
@@ -53,8 +54,10 @@ class VectorEnv(EnvBase):
 
         flag = Categorical(2, (1,), dtype=torch.bool)
         normalize = any(entry.hints.normalize for entry in self.layout.entries)
-        score = with_hints(Unbounded((1,)), Hints("numbers" if normalize else None))
-        own = {"is_init": flag, RAW_RETURN: score, GAME_OVER: flag}
+        score = with_hints(
+            Unbounded((1,)), Hints("numbers" if normalize else None, layout=asdict(self.layout))
+        )
+        own = {"is_init": flag, RAW_RETURN: score, RAW_REWARD: Unbounded((1,)), GAME_OVER: flag}
         if simulator.action_mask is not None:
             own["action_mask"] = Categorical(2, simulator.action_mask.shape[1:], dtype=torch.bool)
         if simulator.success is not None:
@@ -93,15 +96,29 @@ class VectorEnv(EnvBase):
         self.stream.rewards.moments.load_state_dict(state["returns"])
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        step = self.stream.step(tensordict["action"].numpy(force=True))
+        action, active = tensordict["action"].numpy(force=True), tensordict.get("_step", None)
+        rows = None if active is None else np.flatnonzero(active.numpy(force=True))
+        step = self.stream.step(action if rows is None else action[rows], rows)
+        observations = {key: value.clone() for key, value in step.observation.items()}  # ours stay
+        columns = dict(zip(("reward", "terminated", "truncated", GAME_OVER), step[1:], strict=True))
+        if rows is not None:
+            for key, value in observations.items():
+                observations[key] = self._waiting(tensordict, key)
+                observations[key][rows] = value
+            columns = {k: self.stream.of_all(column, rows, 0) for k, column in columns.items()}
         return self._pack(
-            {key: value.clone() for key, value in step.observation.items()},  # for transforms
-            reward=step.reward,
-            terminated=step.terminated,
-            truncated=step.truncated,
-            done=step.terminated | step.truncated,
-            is_init=np.zeros_like(step.terminated),
-            game_over=step.game_over,
+            observations,
+            done=columns["terminated"] | columns["truncated"],
+            is_init=np.zeros(self.batch_size, bool),
+            raw_reward=self.stream.raw_reward.astype(np.float32),
+            **columns,
+        )
+
+    def _waiting(self, tensordict: TensorDictBase, key: Any) -> torch.Tensor:
+        """An entry for rows that take no step: as it was, unless a transform has reshaped it."""
+        blank, given = self.stream.blank[key], tensordict.get(key, None)
+        return (given if getattr(given, "shape", None) == blank.shape else blank).to(
+            blank, copy=True
         )
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
@@ -115,7 +132,8 @@ class VectorEnv(EnvBase):
                 observations[key][rows] = fresh
         cleared = ("done", "terminated", "truncated", GAME_OVER)
         flags = {name: np.zeros_like(is_init) for name in cleared}
-        return self._pack(observations, is_init=is_init.copy(), **flags)
+        no_reward = np.zeros(self.batch_size, np.float32)
+        return self._pack(observations, is_init=is_init.copy(), raw_reward=no_reward, **flags)
 
     def _set_seed(self, seed: Any) -> None:
         with self.released(seed):  # EnvPool takes seeds only when it is built

@@ -36,7 +36,7 @@ def option_lambda_return(
     terminated: Tensor,
     cut: Tensor,
     *,
-    gamma: float,
+    gamma: Tensor | float,
     lmbda: float,
     cost: float = 0.0,
 ) -> Tensor:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key_list
@@ -20,6 +20,9 @@ from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.modules.steady import mode_dependent_layers
 from torchrl_options.ranks import Ranks
 from torchrl_options.tracing import is_at_hand
+
+if TYPE_CHECKING:
+    from torchrl_options.modules.given import GivenOptions
 
 OPTION_PARTS = ("normalizer", "encoder", "policy", "termination")
 
@@ -40,8 +43,10 @@ class OptionAgent(KeyedModule):
         normalizer: standardises the observations for the other parts.
         preprocessor: joins and stacks a task's observations before that. :func:`load_agent` adds
             one.
+        given: what a list of :class:`Option` gives. :func:`make_agent` builds it.
 
     Attributes:
+        option_names: of the options; by default their numbers, as text.
         recurrent: whether an encoder carries a state from step to step.
         repeatable: False if an encoder is known to give an observation varying features. A loss
             refuses such an agent.
@@ -80,6 +85,7 @@ class OptionAgent(KeyedModule):
         termination: TensorDictModuleBase | None = None,
         normalizer: Normalizer | None = None,
         preprocessor: TensorDictModuleBase | None = None,
+        given: "GivenOptions | None" = None,
         keys: Keys | None = None,
     ) -> None:
         super().__init__(keys or policy.tensor_keys)
@@ -93,16 +99,27 @@ class OptionAgent(KeyedModule):
         self.critic = critic
         self.selector = selector
         self.termination = termination
-        self.execution = CallAndReturn(self.num_options, keys=self.tensor_keys)
+        names = None if given is None else given.names
+        self.execution = CallAndReturn(self.num_options, names=names, keys=self.tensor_keys)
+        self.execution.strict = given is not None and given.initiation is not None
+        self.option_names = self.execution.names
         self.policy = policy
+        self.given = given
+        self.options_frozen = False
         self.register_buffer("unit", next(policy.parameters()).new_ones(()), persistent=False)
 
         parts: dict[str, Any] = dict(self.named_children())
-        networks = {k: part for k, part in parts.items() if k not in ("preprocessor", "normalizer")}
-        self.writers = {key: name for name, part in networks.items() for key in part.out_keys}
+        parts |= {} if given is None else {f"given.{k}": part for k, part in given.parts().items()}
+        eager = ("preprocessor", "normalizer", "given")
+        networks = {name: part for name, part in parts.items() if name not in eager}
+        self.writers: dict[NestedKey, list[str]] = {}  # a given part overwrites a learned one
+        for name, part in networks.items():
+            for key in part.out_keys:
+                self.writers.setdefault(key, []).append(name)
         self.mode_dependent = {name: mode_dependent_layers(part) for name, part in networks.items()}
         reads = dict.fromkeys(key for part in parts.values() for key in part.in_keys)
-        self.inputs = [key for key in reads if key not in self.writers]
+        mask = self.tensor_keys.option_mask  # initiation sets only narrow that of an env
+        self.inputs = [key for key in reads if key not in self.writers or key == mask]
         self.state_keys = [key for key in self.inputs if key not in self.execution.in_keys]
         self.in_keys = list(self.inputs)
         self.recurrent = self._check_memory()
@@ -114,13 +131,57 @@ class OptionAgent(KeyedModule):
         self._check_wiring([*reads, self.tensor_keys.option_values])
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._write(AgentPass(self, tensordict, acting=True), tensordict)
+
+    def follow(
+        self, tensordict: TensorDictBase, option: Tensor, started: Tensor | None = None
+    ) -> TensorDictBase:
+        """Act as a call would, but by ``option``, without asking whether it ends or may start.
+
+        Args:
+            tensordict: the agent's inputs, of any batch shape. It is written to.
+            option: the one to follow in each row, ``[*batch]``.
+            started: where it starts anew, ``[*batch]``; by default where it was not running.
+        """
         keys, outputs = self.tensor_keys, AgentPass(self, tensordict, acting=True)
-        for key in self._decided:
-            tensordict.set(key, outputs[key])
-        if self.normalizer is not None:
-            count = self.normalizer.count.expand_as(outputs[keys.option])
-            tensordict.set(keys.statistics_count, count.clone())
-        return tensordict.set(keys.chosen_action, outputs[keys.action].clone())
+        if started is None:
+            started = tensordict[keys.is_init][..., 0] | (
+                tensordict[keys.previous_option] != option
+            )
+        outputs.impose(option, started)
+        return self._write(outputs, tensordict)
+
+    @torch.no_grad()
+    def outlook(self, tensordict: TensorDictBase) -> tuple[Tensor, Tensor]:
+        """At these inputs: the previous option's chance of ending, and which ones may start.
+
+        Returns:
+            A ``[*batch]`` probability, and a ``[*batch, K]`` mask.
+        """
+        keys, outputs = self.tensor_keys, AgentPass(self, tensordict, acting=True)
+        known = keys.option_mask in self.writers or keys.option_mask in tensordict.keys(True)
+        mask = outputs[keys.option_mask] if known else torch.ones_like(outputs.termination)
+        return outputs.termination_of(tensordict[keys.previous_option]), mask.bool()
+
+    def own_rewards(self, steps: TensorDictBase) -> Tensor:
+        """The reward that the running option gives itself at each of ``steps``, ``[*batch]``."""
+        assert self.given is not None
+        if steps.get(("next", self.given.in_keys[0]), None) is None:
+            raise UsageError(
+                "An option's reward needs the next observations. Set compact_obs=False."
+            )
+        later = steps["next"].copy()
+        later.set(self.tensor_keys.is_init, torch.zeros_like(steps[self.tensor_keys.is_init]))
+        before, after = (AgentPass(self, each).view for each in (steps, later))
+        assert before is not None
+        assert after is not None
+        return self.given.rewards(before, after, steps)
+
+    def plain_options(self) -> Tensor | None:
+        """Which options are learned in every part, ``[K]``; None if all of them are."""
+        if self.options_frozen:
+            return self.unit.new_zeros(self.num_options, dtype=torch.bool)
+        return None if self.given is None else self.given.plain
 
     def update_statistics(
         self, steps: TensorDictBase, valid: Tensor | None = None, ranks: Ranks | None = None
@@ -175,13 +236,15 @@ class OptionAgent(KeyedModule):
     def freeze_options(self) -> Self:
         """Fix the options, so that training changes only the choice among them and the critic."""
         self.option_parts().requires_grad_(False)
+        self.options_frozen = True
         if self.normalizer is not None:
             self.normalizer.frozen = True
         return self
 
     def value_parameters(self) -> list[nn.Parameter]:
-        """The parameters of the critic and of its own encoder."""
-        parts = [part for part in (self.value_encoder, self.critic) if part is not None]
+        """The parameters of the critics and of their own encoder."""
+        given = () if self.given is None else (self.given.elapsed_critic, self.given.own_critic)
+        parts = [part for part in (self.value_encoder, self.critic, *given) if part is not None]
         return [parameter for part in parts for parameter in part.parameters()]
 
     def per_member(self, steps: TensorDictBase) -> TensorDictBase:
@@ -207,6 +270,15 @@ class OptionAgent(KeyedModule):
     def inner_key(self, key: NestedKey) -> NestedKey:
         """The inverse of :meth:`outer_key`."""
         return key
+
+    def _write(self, outputs: AgentPass, tensordict: TensorDictBase) -> TensorDictBase:
+        keys = self.tensor_keys
+        for key in self._decided:
+            tensordict.set(key, outputs[key])
+        if self.normalizer is not None:
+            count = self.normalizer.count.expand_as(outputs[keys.option])
+            tensordict.set(keys.statistics_count, count.clone())
+        return tensordict.set(keys.chosen_action, outputs[keys.action].clone())
 
     def _unrollable(self, encoder: Any, out_key: NestedKey) -> Any:
         if encoder is None or isinstance(encoder, ModuleEncoder) or not carried_keys(encoder):

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key
+from tensordict.nn.probabilistic import InteractionType, set_interaction_type
 from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.distributions import ActionDistribution
+from torchrl_options.modules.given_choices import GivenPart
 from torchrl_options.modules.steady import evaluation_mode
 
 if TYPE_CHECKING:
@@ -50,6 +54,7 @@ class AgentPass:
         self._scratch = scratch if flat else scratch.copy()
         if agent.preprocessor is not None:
             self._scratch = agent.preprocessor(self._scratch)
+        self.view = None if agent.given is None else agent.given.view(self._scratch, like)
         self._cast(agent.inputs)
         if agent.normalizer is not None:
             self._scratch = agent.normalizer(self._scratch)
@@ -81,7 +86,7 @@ class AgentPass:
     @property
     def termination(self) -> Tensor:
         """β(s, ω), ``[*batch, K]``."""
-        if self._keys.termination not in self.agent.writers:
+        if self.agent.num_options == 1:
             raise UsageError("A flat agent has no terminations. Give it num_options of 2 or more.")
         return self[self._keys.termination]
 
@@ -96,19 +101,48 @@ class AgentPass:
 
     @property
     def policies(self) -> ActionDistribution:
-        """The action distributions of all options."""
+        """The action distributions of all options. Those of given policies mean nothing."""
         if self._policies is None:
             self._compute(self._keys.features)
-            self._policies = self._run("policy", self.agent.policy.get_dist)
+            self._policies = self._run("policy", self.agent.policy.distributions)
         return self._policies
 
     def policy_of(self, option: Tensor) -> ActionDistribution:
         """The action distribution of one ``option`` (``[*batch]``) at each step."""
         return self._pick(self.policies, option)
 
-    def value_of(self, option: Tensor) -> Tensor:
-        """Q(s, ω) for one ``option`` at each step, ``[*batch]``."""
-        return self._pick(self.option_values, option)
+    def value_of(self, option: Tensor, started: Tensor | None = None) -> Tensor:
+        """Q(s, ω) for one ``option`` at each step, ``[*batch]``.
+
+        A timed option's value depends on the steps that it has left. It is taken to go on from the
+        step before, except where it has just ``started``.
+        """
+        value = self._pick(self.option_values, option)
+        if self._keys.elapsed_values not in self.agent.writers:
+            return value
+        change = self._pick(self[self._keys.elapsed_values], option)
+        return value + (change if started is None else change.masked_fill(started, 0.0))
+
+    def own_value_of(self, option: Tensor) -> Tensor:
+        """W(s, ω), the value of its own reward for one ``option`` at each step, ``[*batch]``."""
+        assert self.agent.given is not None
+        return functional.pick(self[self._keys.own_values], self.agent.given.firsts[option])
+
+    def shown_policies(self) -> ActionDistribution:
+        """As :attr:`policies`, but a given one all but always takes its greedy action."""
+        policies, given = self.policies, self.agent.given
+        if given is not None and given.policies is not None and self.view is not None:
+            with set_interaction_type(InteractionType.DETERMINISTIC):
+                for option, action in given.policies.proposals(self._scratch, self.view).items():
+                    policies = policies.with_certain(option, action)
+        return policies
+
+    def impose(self, option: Tensor, started: Tensor) -> None:
+        """Take ``option`` to be running, in place of any termination and choice, ``[*batch]``."""
+        keys = self._keys
+        self._finished.append("execution")
+        self._scratch.set(keys.option, option.clone()).set(keys.option_started, started[..., None])
+        self._scratch.set(("next", keys.previous_option), option.clone())
 
     def termination_of(self, option: Tensor) -> Tensor:
         """β(s, ω) for one ``option`` at each step, ``[*batch]``."""
@@ -116,7 +150,7 @@ class AgentPass:
 
     def pairwise_hellinger(self) -> Tensor:
         """The distance between each pair of options, ``[*batch, K(K-1)/2]``."""
-        first, second = self.policies.pairs()
+        first, second = self.shown_policies().pairs()
         return first.hellinger(second)
 
     def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
@@ -144,14 +178,16 @@ class AgentPass:
         return picked
 
     def _compute(self, key: NestedKey) -> None:
-        name = self.agent.writers.get(key)
-        if name is None or name in self._finished:
-            return
-        self._finished.append(name)
-        part = getattr(self.agent, name)
-        for needed in part.in_keys:
-            self._compute(needed)
-        self._scratch = self._run(name, part)
+        for name in self.agent.writers.get(key, ()):
+            if name not in self._finished:
+                self._finished.append(name)
+                part = attrgetter(name)(self.agent)
+                for needed in part.in_keys:
+                    self._compute(needed)
+                if name in ("selector", "execution"):  # they read it wherever it appears
+                    self._compute(self._keys.option_mask)
+                function = partial(part, view=self.view) if isinstance(part, GivenPart) else part
+                self._scratch = self._run(name, function)
 
     def _run(self, name: str, function: Callable[[TensorDictBase], Any]) -> Any:
         layers = self.agent.mode_dependent[name]

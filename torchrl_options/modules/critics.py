@@ -1,9 +1,13 @@
 """Value estimates."""
 
+from collections.abc import Sequence
+
+import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import KeyedModule, OptionHead
+from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, OptionHead
 
 
 class OptionValueCritic(KeyedModule):
@@ -37,3 +41,29 @@ class OptionValueCritic(KeyedModule):
         keys = self.tensor_keys
         values = self.values(tensordict[keys.value_features])
         return tensordict.set(keys.option_values, values)
+
+
+class ElapsedValue(KeyedModule):
+    """Writes ``elapsed_values``: how much a timed option's value has changed since its start.
+
+    The value of such an option depends on the steps that it has left. The change is a quadratic
+    in the share of its ``durations`` that has passed; an option with a duration of 0 has none.
+    """
+
+    inverse_durations: Tensor
+
+    def __init__(self, in_features: int, durations: Sequence[int], *, keys: Keys) -> None:
+        super().__init__(keys)
+        self.terms = OptionHead(in_features, (len(durations), 2), HEAD_GAIN)
+        inverses = torch.tensor([1 / steps if steps else 0.0 for steps in durations])
+        self.register_buffer("inverse_durations", inverses, persistent=False)
+        self.in_keys, self.out_keys = (
+            [keys.value_features, keys.option_steps],
+            [keys.elapsed_values],
+        )
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        keys = self.tensor_keys
+        passed = (tensordict[keys.option_steps][..., None] * self.inverse_durations).clamp(max=1.0)
+        slope, bend = self.terms(tensordict[keys.value_features]).unbind(-1)
+        return tensordict.set(keys.elapsed_values, passed * (slope + passed * bend))

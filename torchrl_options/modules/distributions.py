@@ -15,6 +15,8 @@ from torch import Tensor
 from torchrl_options import functional
 from torchrl_options.functional.shapes import check_same_shape
 
+_NEARLY_NONE = 1e-4  # a probability or a variance, at which divergences are still finite
+
 
 class ActionDistribution(Protocol):
     """What losses and analyses ask of an option policy's output."""
@@ -24,6 +26,12 @@ class ActionDistribution(Protocol):
 
     def pairs(self) -> tuple[Self, Self]:
         """From the distributions of all options, both members of every pair."""
+
+    def select(self, options: Tensor) -> Self:
+        """From the distributions of all options, those of a vector of ``options``."""
+
+    def with_certain(self, option: int, action: Tensor) -> Self:
+        """The distributions of all options, in which one all but always takes ``action``."""
 
     def sample(self) -> Tensor:
         """A random action."""
@@ -60,6 +68,13 @@ class CategoricalActions:
     def pairs(self) -> tuple["CategoricalActions", "CategoricalActions"]:
         first, second = _pairs(self.log_probs)
         return CategoricalActions(first), CategoricalActions(second)
+
+    def select(self, options: Tensor) -> "CategoricalActions":
+        return replace(self, log_probs=self.log_probs.index_select(-2, options))
+
+    def with_certain(self, option: int, action: Tensor) -> "CategoricalActions":
+        certain = (self.as_vector(action) + _NEARLY_NONE).log().log_softmax(-1)
+        return replace(self, log_probs=self.log_probs.select_scatter(certain, -2, option))
 
     def sample(self) -> Tensor:
         return self._encode(functional.sample_categorical(self.log_probs.exp()))
@@ -118,6 +133,12 @@ class MultiCategoricalActions:
     def pairs(self) -> tuple["MultiCategoricalActions", "MultiCategoricalActions"]:
         first, second = zip(*(part.pairs() for part in self.parts), strict=True)
         return replace(self, parts=list(first)), replace(self, parts=list(second))
+
+    def select(self, options: Tensor) -> "MultiCategoricalActions":
+        return replace(self, parts=[part.select(options) for part in self.parts])
+
+    def with_certain(self, option: int, action: Tensor) -> "MultiCategoricalActions":
+        return replace(self, parts=[p.with_certain(option, own) for p, own in self._split(action)])
 
     def sample(self) -> Tensor:
         return self._join([part.sample() for part in self.parts])
@@ -181,6 +202,18 @@ class GaussianActions:
     def pairs(self) -> tuple["GaussianActions", "GaussianActions"]:
         locs, scales = _pairs(self.loc), _pairs(self.scale)
         return GaussianActions(locs[0], scales[0]), GaussianActions(locs[1], scales[1])
+
+    def select(self, options: Tensor) -> "GaussianActions":
+        loc, scale = (each.index_select(-2, options) for each in (self.loc, self.scale))
+        return replace(self, loc=loc, scale=scale)
+
+    def with_certain(self, option: int, action: Tensor) -> "GaussianActions":
+        own = _flat(action, self.shape).to(self.loc)
+        narrow = torch.full_like(own, _NEARLY_NONE**0.5) * (self.units[1] if self.units else 1.0)
+        loc = self.loc.select_scatter(own, -2, option)
+        return replace(
+            self, loc=loc, scale=self.scale.contiguous().select_scatter(narrow, -2, option)
+        )
 
     def sample(self) -> Tensor:
         return self._as_action(self.loc + self.scale * torch.randn_like(self.loc))

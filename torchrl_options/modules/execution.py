@@ -1,5 +1,7 @@
 """Call-and-return execution: which option is running at each step."""
 
+from collections.abc import Sequence
+
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
@@ -10,7 +12,8 @@ from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.functional.shapes import check_same_shape
 from torchrl_options.keys import Keys
-from torchrl_options.modules.base import KeyedModule, check_allows_one, exploring
+from torchrl_options.modules.base import KeyedModule, exploring
+from torchrl_options.tracing import is_readable
 
 
 class CallAndReturn(KeyedModule):
@@ -25,6 +28,14 @@ class CallAndReturn(KeyedModule):
     whose probability stays under one half never ends. Under a deterministic exploration type,
     the new option is the likeliest one.
 
+    Args:
+        num_options: how many there are.
+        names: what errors call them; by default their numbers.
+        keys: the key names; by default the usual ones.
+
+    Attributes:
+        strict: whether even a forced option may start only where ``option_mask`` allows it.
+
     Examples:
         >>> from tensordict import TensorDict
         >>> step = TensorDict(
@@ -37,10 +48,14 @@ class CallAndReturn(KeyedModule):
         tensor(1)
     """
 
-    def __init__(self, num_options: int, *, keys: Keys | None = None) -> None:
+    def __init__(
+        self, num_options: int, *, names: Sequence[str] | None = None, keys: Keys | None = None
+    ) -> None:
         super().__init__(keys)
         keys = self.tensor_keys
         self.num_options = num_options
+        self.names = list(names or map(str, range(num_options)))
+        self.strict = False
         self.in_keys = [keys.previous_option, keys.is_init]
         if num_options > 1:
             self.in_keys += [keys.option_probs, keys.termination]
@@ -59,18 +74,49 @@ class CallAndReturn(KeyedModule):
             termination = functional.pick(tensordict[keys.termination], option)
             check_same_shape(started, termination)
             started = started | (torch.rand_like(termination) < termination)
-            check_allows_one(tensordict.get(keys.option_mask, None), keys.option_mask)
             probs = tensordict[keys.option_probs]
             drawn = functional.sample_categorical(probs) if exploring() else probs.argmax(-1)
             option = drawn.where(started, option)
+        mask, drawn_here = tensordict.get(keys.option_mask, None), started
         if (forced := tensordict.get(keys.forced_option, None)) is not None:
             check_same_shape(forced, option)
-            option = forced.where(forced >= 0, option)
+            takes_over = forced >= 0
+            if self.strict and mask is not None:
+                takes_over = takes_over & functional.pick(mask, forced.clamp(min=0))
+            option, drawn_here = forced.where(takes_over, option), started & ~takes_over
             started = started | (option != previous)
+        if mask is not None and is_readable(mask):
+            self._check_allowed(tensordict, mask.bool(), option, drawn_here)
         # Collectors write into these tensors when they reset, so no two keys may share one.
         tensordict.set(keys.option, option.clone())
         tensordict.set(keys.option_started, started.unsqueeze(-1).clone())
         return tensordict.set(("next", keys.previous_option), option.clone())
+
+    def nothing_may_start(self, previous: int | None) -> UsageError:
+        """The error for a state in which no option may start, after the ``previous`` one."""
+        ended = previous is not None and f"where {self.names[previous]!r} ended"
+        return UsageError(
+            f"None of the options {', '.join(map(repr, self.names))} may start "
+            f"{ended or 'as an episode begins'}: {self.tensor_keys.option_mask!r} allows nothing "
+            "there. Widen an initiation set, add an option that may start anywhere, or end the "
+            "episode there."
+        )
+
+    def _check_allowed(
+        self, tensordict: TensorDictBase, mask: Tensor, option: Tensor, drawn: Tensor
+    ) -> None:
+        keys, wrong = self.tensor_keys, drawn & ~functional.pick(mask, option)
+        if not wrong.any():
+            return
+        if mask[wrong][0].any():
+            raise UsageError(
+                f"The selector drew the option {self.names[option[wrong][0]]!r} where it may not "
+                f"start. Have it give no probability where {keys.option_mask!r} is False."
+            )
+        first = tensordict[keys.is_init][wrong][0]
+        raise self.nothing_may_start(
+            None if first else int(tensordict[keys.previous_option][wrong][0])
+        )
 
 
 def _carried(tensordict: TensorDictBase, key: NestedKey) -> Tensor:

@@ -17,8 +17,10 @@ from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.critics import OptionValueCritic
 from torchrl_options.modules.encoder_maker import EncoderMaker
 from torchrl_options.modules.encoders import Encoder
+from torchrl_options.modules.given import GivenOptions
 from torchrl_options.modules.group import GroupAgent, find_group, keys_within, within
-from torchrl_options.modules.recipe import write_recipe
+from torchrl_options.modules.option import Option, choices_of
+from torchrl_options.modules.recipe import describe_options, write_recipe
 from torchrl_options.modules.selectors import EpsilonGreedySelector, SoftmaxSelector
 from torchrl_options.modules.termination import Termination
 
@@ -32,6 +34,7 @@ def make_agent(
     action_spec: TensorSpec,
     num_options: int = 1,
     *,
+    options: Sequence[Option] | None = None,
     in_keys: Sequence[NestedKey] | None = None,
     normalize_observations: bool | None = None,
     encoder: str | nn.Module | None = None,
@@ -60,7 +63,8 @@ def make_agent(
     Args:
         observation_spec: ``env.observation_spec``, batched or not.
         action_spec: ``env.action_spec``.
-        num_options: one gives a flat agent.
+        num_options: how many options to learn; one gives a flat agent.
+        options: in place of that number, a list of :class:`Option`, whose parts may be given.
         in_keys: the entries to read. By default that is ``observation`` if there is one, and
             else every entry but masks and counters.
         normalize_observations: give the agent a :class:`Normalizer`. By default it gets one if
@@ -101,6 +105,12 @@ def make_agent(
         4
     """
     arguments = {name: value for name, value in locals().items() if not name.endswith("_spec")}
+    choices, firsts = ([], []) if options is None else choices_of(options)
+    if options is not None:
+        if num_options not in (1, len(options), len(choices)):
+            raise UsageError(f"There are {len(options)} options, so leave num_options out.")
+        num_options = len(choices)
+        arguments |= {"num_options": num_options, "options": describe_options(options)}
     if num_options < 1:
         raise UsageError(f"num_options must be at least 1 (a flat agent), got {num_options}.")
     if width <= 0 or any(size < 1 for size in hidden_sizes):
@@ -136,10 +146,16 @@ def make_agent(
     if value_encoder is None and not shared_encoder:
         parts["value_encoder"], _ = fitted.make(encoder, keys.value_features, "value_")
     if num_options > 1:
-        ending = _own_part(termination, size, num_options)
-        parts["termination"] = ending or Termination(size, num_options, keys=keys)
+        if not choices or any(choice.termination is None for choice in choices):
+            ending = _own_part(termination, size, num_options)
+            parts["termination"] = ending or Termination(size, num_options, keys=keys)
         schedule = (eps_init, eps_end, annealing_num_steps)
         parts["selector"] = _make_selector(selector, size, num_options, schedule, keys)
+    if choices:
+        seen = spaces.visible_entries(spec, keys), spaces.layout_behind(spec)
+        parts["given"] = GivenOptions(choices, firsts, *seen, action_spec, value_size, keys)
+        if len(set(firsts)) < num_options:
+            parts["policy"].heads = torch.tensor(firsts)
     parts["normalizer"] = spaces.fitting_normalizer(
         spec, fitted.entries, normalize_observations, fitted.takes_bytes, keys
     )

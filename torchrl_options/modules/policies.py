@@ -36,9 +36,11 @@ class OptionPolicy(KeyedModule):
 
     Attributes:
         sizes: the number of values of each discrete choice in an action.
+        heads: where options share a policy, the one that each of them takes it from, ``[K]``.
     """
 
     sizes: Sequence[int] = ()
+    heads: Tensor | None
 
     def __init__(
         self, in_features: int, num_options: int, action_size: int, keys: Keys | None
@@ -47,6 +49,7 @@ class OptionPolicy(KeyedModule):
         self.in_features = in_features
         self.num_options = num_options
         self.action_size = action_size
+        self.register_buffer("heads", None, persistent=False)
         self.in_keys = [self.tensor_keys.features, self.tensor_keys.option]
         self.out_keys = [self.tensor_keys.action, self.tensor_keys.action_log_prob]
 
@@ -54,12 +57,17 @@ class OptionPolicy(KeyedModule):
         """The action distributions of all options."""
         raise NotImplementedError
 
+    def distributions(self, tensordict: TensorDictBase) -> ActionDistribution:
+        """Those of :meth:`get_dist`, after any options have taken theirs from another's head."""
+        policies = self.get_dist(tensordict)
+        return policies if self.heads is None else policies.select(self.heads)
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
         if self.sizes and (mask := _mask(self, tensordict)) is not None:
             for part in mask.split(self.sizes, -1):
                 check_allows_one(part, keys.action_mask)
-        policy = self.get_dist(tensordict).of_option(tensordict[keys.option])
+        policy = self.distributions(tensordict).of_option(tensordict[keys.option])
         action = policy.sample() if exploring() else policy.mode()
         tensordict.set(keys.action, action)
         return tensordict.set(keys.action_log_prob, policy.log_prob(action))

@@ -1,16 +1,23 @@
 """The arguments of ``make_agent`` as plain data, so that an agent can be stored without pickle."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from torchrl import data
 from torchrl.data import Composite, TensorSpec
 
 from torchrl_options import plugins
 from torchrl_options.envs.specs import HintedSpec, Hints, hints_of, with_hints
 from torchrl_options.keys import Keys, key_path
+from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.option import Option
+
+# In a description of options: a policy that is an agent, and one that an earlier option has too.
+STORED_AGENT, SAME_AS = "_agent_", "_same_as_"
 
 
 def write_recipe(
@@ -18,6 +25,7 @@ def write_recipe(
 ) -> dict[str, Any]:
     """One env's specs and the other arguments. Objects that have no name are only marked."""
     plain = dict(arguments)
+    described = {"options": plain.pop("options")} if "options" in plain else {}
     plain["keys"] = asdict(plain["keys"])
     if plain.get("autocast_dtype") is not None:
         plain["autocast_dtype"] = _dtype_name(plain["autocast_dtype"])
@@ -26,8 +34,23 @@ def write_recipe(
             [list(key_path(key)), describe_spec(each)] for key, each in entries.items()
         ],
         "action": describe_spec(action_spec),
-        "arguments": plugins.describe(plain),
+        "arguments": plugins.describe(plain) | described,
     }
+
+
+def describe_options(options: Sequence[Option]) -> list[dict[str, Any]]:
+    """Each option's arguments. An agent among them goes by its own recipe, stored once."""
+    described = [plugins.describe(vars(option)) for option in options]
+    policies = [id(option.policy) for option in options]
+    for place, (option, own) in enumerate(zip(options, described, strict=True)):
+        if isinstance(option.policy, Tensor | np.ndarray):
+            own["policy"] = option.policy.tolist()
+        elif callable(option.policy) and (first := policies.index(policies[place])) < place:
+            own["policy"] = {SAME_AS: first}
+        elif isinstance(option.policy, OptionAgent) and option.policy.recipe:
+            whole = option.policy.preprocessor is not None
+            own["policy"] = {STORED_AGENT: option.policy.recipe, "whole": whole}
+    return described
 
 
 def read_recipe(recipe: Mapping[str, Any]) -> tuple[Composite, TensorSpec, dict[str, Any]]:

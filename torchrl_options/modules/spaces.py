@@ -19,9 +19,19 @@ from torchrl.data import (
     Unbounded,
 )
 
+from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, HintedSpec, asks_for_statistics, hints_of
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, SUCCESS, Keys, key_path
+from torchrl_options.keys import (
+    GAME_OVER,
+    GIVEN_STATE,
+    RAW_RETURN,
+    RAW_REWARD,
+    STEPS_TO_NEXT,
+    SUCCESS,
+    Keys,
+    key_path,
+)
 from torchrl_options.modules import encoders, image_encoders, policies
 from torchrl_options.modules.normalizer import Normalizer
 
@@ -33,7 +43,8 @@ IMAGE_ENCODERS = {
 }
 MOST_CHOICES = 2**16  # of one entry of an integer action
 # What TorchRL's transforms and this library's envs add to an observation spec.
-_BOOKKEEPING = ("step_count", "episode_reward", "traj_count", RAW_RETURN, GAME_OVER, SUCCESS)
+_COUNTERS = ("step_count", "episode_reward", "traj_count")
+_BOOKKEEPING = (RAW_RETURN, RAW_REWARD, GAME_OVER, SUCCESS, STEPS_TO_NEXT)
 _STATE_ENDINGS = ("recurrent_state", "recurrent_state_h", "recurrent_state_c")
 
 
@@ -62,11 +73,25 @@ def observed_entries(
 
 def measurements(spec: Composite, keys: Keys) -> list[NestedKey]:
     """Every entry of ``spec`` but masks, counters, carried state and text."""
-    leaves = dict(spec.items(True, True))
-    own = (keys.is_init, keys.previous_option, keys.forced_option)
-    skipped = (*_BOOKKEEPING, *own, keys.action_mask, keys.option_mask)
-    kept = [key for key in leaves if key not in skipped and not _name(key).endswith(_STATE_ENDINGS)]
-    return _without_text(kept, leaves)
+    skipped = (*_COUNTERS, keys.action_mask, keys.option_mask)
+    kept = [key for key in _of_the_task(spec, keys) if key not in skipped]
+    return _without_text(kept, dict(spec.items(True, True)))
+
+
+def visible_entries(spec: Composite, keys: Keys) -> dict[NestedKey, TensorSpec]:
+    """What the functions of an option may read: measurements, masks and counters."""
+    leaves = {key: spec[key] for key in _of_the_task(spec, keys)}
+    return {key: each for key, each in leaves.items() if not isinstance(each, NonTensor)}
+
+
+def layout_behind(spec: Composite) -> ObservationLayout | None:
+    """How ``make_env`` joined and stacked the entries of ``spec``, unless they have changed."""
+    described = hints_of(spec.get(RAW_RETURN, None)).layout
+    if described is None:
+        return None
+    layout, leaves = ObservationLayout.from_dict(described), dict(spec.items(True, True))
+    own = layout.spec().items(True, True)
+    return layout if all(k in leaves and leaves[k].shape == each.shape for k, each in own) else None
 
 
 def entries_under(spec: Composite, parents: Sequence[NestedKey]) -> dict[NestedKey, TensorSpec]:
@@ -127,7 +152,7 @@ def fitting_encoder(
             large = min(spec.shape[hints.side_axes], default=0) >= LARGE_IMAGE_SIDE
             kind = IMAGE_ENCODERS[name or ("nature" if large else "small")]
             return kind(spec.shape, width, hints.channels_last, in_key=key, out_key=out_key)
-        categories = None if isinstance(spec, Binary) else _categories(spec)
+        categories = None if isinstance(spec, Binary) else categories_of(spec)
         return encoders.MLPEncoder(spec.shape, sizes, categories, in_key=key, out_key=out_key)
 
     if len(entries) == 1:
@@ -152,7 +177,7 @@ def fitting_policy(
             sizes=list(spec.nvec), min_prob=min_prob, one_hot=True, dtype=spec.dtype, **common
         )
     common |= {"shape": None if spec.ndim == 1 else spec.shape, "dtype": spec.dtype}
-    if sizes := _categories(spec):
+    if sizes := categories_of(spec):
         return policies.MultiCategoricalOptionPolicy(sizes=sizes, min_prob=min_prob, **common)
     if isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point:
         bounds = (spec.low, spec.high) if isinstance(spec, Bounded) else None
@@ -173,7 +198,7 @@ def fitting_policy(
     )
 
 
-def _categories(spec: TensorSpec) -> list[int] | None:
+def categories_of(spec: TensorSpec) -> list[int] | None:
     """How many values each entry takes, if the entries are indices."""
     if not isinstance(spec, Categorical):
         return None
@@ -181,6 +206,16 @@ def _categories(spec: TensorSpec) -> list[int] | None:
         return [2] * spec.shape.numel()
     counts = spec.nvec if isinstance(spec, MultiCategorical) else torch.tensor(spec.space.n)
     return counts.expand(spec.shape).flatten().tolist()
+
+
+def _of_the_task(spec: Composite, keys: Keys) -> list[NestedKey]:
+    own = (*_BOOKKEEPING, keys.is_init, keys.previous_option, keys.forced_option, keys.option_steps)
+    return [
+        key
+        for key in spec.keys(True, True)
+        if key not in own
+        and not (_name(key).endswith(_STATE_ENDINGS) or _name(key).startswith(GIVEN_STATE))
+    ]
 
 
 def _without_text(keys: list[NestedKey], leaves: dict[NestedKey, TensorSpec]) -> list[NestedKey]:

@@ -16,6 +16,7 @@ from torchrl_options.ranks import Ranks
 from torchrl_options.tracing import is_readable
 
 if TYPE_CHECKING:
+    from torchrl_options.modules.agent import OptionAgent
     from torchrl_options.objectives.targets import OptionTargets
 
 KNOWN_TARGET = "shifted_valid"  # TorchRL's mask of the steps that have a target
@@ -71,6 +72,12 @@ class Batch:
                 "Reshape it; it would broadcast into a wrong loss."
             )
         return value.squeeze(-1) if name in _COLUMNS else value
+
+    @property
+    def agent(self) -> "OptionAgent":
+        """The agent that the loss trains."""
+        assert self.targets.loss is not None
+        return self.targets.loss.agent
 
     def key(self, name: str) -> NestedKey:
         """Where the entry ``name`` is stored."""

@@ -8,7 +8,7 @@ from torchrl.objectives import LossModule, ValueEstimators
 from torchrl.objectives.value import ValueEstimatorBase
 
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import BatchKeys
+from torchrl_options.keys import RAW_REWARD, BatchKeys
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives.batch import AFTER_STEP
 from torchrl_options.objectives.targets import OptionTargets
@@ -47,6 +47,7 @@ class ConventionalLoss(LossModule):
         names += ["statistics_count"] * (agent.normalizer is not None)
         own = [getattr(self.tensor_keys, name) for name in names]
         own += [("next", key) for key in agent.state_keys]
+        own += [("next", RAW_REWARD)] * ("own_critic" in self.terms.names)
         own += [key for term in self.terms for key in term.in_keys or ()]
         outcomes = [("next", getattr(self.tensor_keys, name)) for name in AFTER_STEP]
         # A group may have a reward and end flags of its own, or share the env's.

@@ -15,7 +15,7 @@ from torchrl_options.objectives import checks
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.conventions import ConventionalLoss
 from torchrl_options.objectives.targets import OptionTargets, write_stock_targets
-from torchrl_options.objectives.terms import Phase, Term
+from torchrl_options.objectives.terms import OwnRewards, Phase, Term
 from torchrl_options.ranks import Ranks
 from torchrl_options.tracing import is_readable
 
@@ -70,6 +70,9 @@ class AgentLoss(ConventionalLoss):
         named = terms.items() if isinstance(terms, Mapping) else [(None, term) for term in terms]
         for name, term in named:
             self.add_term(term, name)
+        lacks = not any(isinstance(term, OwnRewards) for term in self.terms)
+        if lacks and agent.given is not None and agent.given.own_critic is not None:
+            self.add_term(OwnRewards(agent, getattr(self, "critic_coeff", 0.5)))
 
     def check_agent(self, agent: OptionAgent) -> None:
         """Raise if this algorithm cannot train ``agent``. A subclass may override it."""

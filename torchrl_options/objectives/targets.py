@@ -1,5 +1,7 @@
 """The value estimator: targets and advantages for a rollout."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +12,7 @@ from torchrl.objectives.value import ValueEstimatorBase
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
+from torchrl_options.keys import STEPS_TO_NEXT
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
@@ -71,32 +74,55 @@ class OptionTargets(ValueEstimatorBase):
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         """Each step's Q(s, option), and the value of arriving there with the previous option."""
         return {
-            "old_value": outputs.value_of(batch.option),
+            "old_value": outputs.value_of(batch.option, batch.option_started),
             "arrival_value": outputs.arrival_value(batch.previous_option, self.deliberation_cost),
         }
 
-    @torch.no_grad()
     def next_values(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> Tensor:
         """The value of arriving in each step's next state, in a batch with :meth:`remember`'s."""
-        # Within an episode the next state is the next column, so its value is already known.
-        known = pad(batch.arrival_value, (-1, 1))
+        arrival = partial(AgentPass.arrival_value, cost=self.deliberation_cost)
+        return self.at_next_states(agent, batch, cut, batch.arrival_value, arrival)
+
+    @torch.no_grad()
+    def at_next_states(
+        self,
+        agent: OptionAgent,
+        batch: Batch,
+        cut: Tensor,
+        remembered: Tensor,
+        function: Callable[[AgentPass, Tensor], Tensor],
+    ) -> Tensor:
+        """``function`` of each step's next state and its option, unless the episode terminated.
+
+        ``remembered`` is that function of each step's own state and previous option, ``[*batch,
+        time, ...]``. Within an episode the next state is the next column, so it is known already.
+        """
+        inner = remembered.ndim - cut.ndim
+        known = pad(remembered, (0, 0) * inner + (-1, 1))
         if not batch.has_next(agent.state_keys):
             return known  # the steps that would need one are left out of the loss
-        keys, needed = agent.tensor_keys, cut & ~batch.terminated
-        stored = batch.tensordict["next"]
-        after = {key: stored.get(key, None) for key in (*agent.inputs, keys.option_mask)}
-        after[keys.statistics_count] = batch.tensordict.get(keys.statistics_count, None)
-        if after[keys.is_init] is None:
-            after[keys.is_init] = torch.zeros_like(needed).unsqueeze(-1)
-        after = {key: value for key, value in after.items() if value is not None}
-        cost = self.deliberation_cost
+        keys, needed, stored = agent.tensor_keys, cut & ~batch.terminated, batch.tensordict["next"]
+        found = {key: stored.get(key, None) for key in (*agent.inputs, keys.option_mask)}
+        found[keys.statistics_count] = batch.tensordict.get(keys.statistics_count, None)
+        if found[keys.is_init] is None:
+            found[keys.is_init] = torch.zeros_like(needed).unsqueeze(-1)
+        after: dict[Any, Any] = {key: value for key, value in found.items() if value is not None}
         if self.fixed_shapes or torch.compiler.is_compiling():
             outputs = AgentPass(agent, TensorDict(after, stored.shape, stored.device))
-            return outputs.arrival_value(batch.option, cost).where(needed, known)
+            return function(outputs, batch.option).where(needed[(..., *[None] * inner)], known)
         rows = needed.nonzero(as_tuple=True)
+        if agent.given is not None and not len(rows[0]):
+            return known  # a user's function may not expect to get no steps
         picked = {key: value[rows] for key, value in after.items()}
         outputs = AgentPass(agent, TensorDict(picked, rows[0].shape, stored.device))
-        return known.index_put(rows, outputs.arrival_value(batch.option[rows], cost))
+        return known.index_put(rows, function(outputs, batch.option[rows]))
+
+    def discount(self, batch: Batch) -> Tensor | float:
+        """Of each step's next value. A step of an :class:`OptionEnv` stands for several."""
+        steps = batch.tensordict.get(STEPS_TO_NEXT, None)
+        if steps is None:
+            return self.gamma
+        return self.gamma ** steps.view(batch.tensordict.shape).to(batch.old_value)
 
     def write(self, batch: Batch, reward: Tensor, next_value: Tensor, cut: Tensor) -> None:
         """Store ``value_target`` and ``advantage``."""
@@ -107,7 +133,7 @@ class OptionTargets(ValueEstimatorBase):
             batch.option_started,
             batch.terminated,
             cut,
-            gamma=self.gamma,
+            gamma=self.discount(batch),
             lmbda=self.lmbda,
             cost=self.deliberation_cost,
         )

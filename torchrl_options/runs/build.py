@@ -1,7 +1,6 @@
 """Builds a run's agent, loss and learner from its config."""
 
 import random
-from collections.abc import Mapping
 from dataclasses import asdict
 from inspect import signature
 from typing import Any
@@ -18,7 +17,7 @@ from torchrl_options.envs.specs import image_pixels
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import RAW_RETURN, Keys, key_path
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.modules.factory import PARTS, make_agent
+from torchrl_options.modules.factory import make_agent
 from torchrl_options.modules.group import find_group
 from torchrl_options.modules.recipe import read_recipe
 from torchrl_options.modules.spaces import measurements
@@ -26,6 +25,8 @@ from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.terms import Term
 from torchrl_options.runs import environments
 from torchrl_options.runs.config import Config
+from torchrl_options.runs.loading import agent_parts
+from torchrl_options.runs.stored_options import with_named_parts
 from torchrl_options.training.learner import Learner
 
 # Convolutions on a CPU are fastest when their activations stay in the cache.
@@ -50,12 +51,6 @@ def set_threads(config: Config, agent: OptionAgent) -> None:
     torch.set_num_threads(threads if threaded else 1)
 
 
-def agent_parts(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Arguments of ``make_agent`` with every ``_target_`` built, or left for it to call."""
-    heads = {k: plugins.as_call(v) for k, v in arguments.items() if k in PARTS and type(v) is dict}
-    return plugins.instantiate({**arguments, **heads})
-
-
 def build_agent(config: Config, env: EnvBase) -> OptionAgent:
     """A new agent, whose options are frozen if they are to come from another run."""
     device, arguments = environments.choose_device(config.device), config.live("agent")
@@ -71,7 +66,11 @@ def build_agent(config: Config, env: EnvBase) -> OptionAgent:
         autocast_dtype=torch.bfloat16 if lowered else None,
     ).to(device)
     assert agent.recipe is not None
-    named = {name: value for name, value in config.agent.items() if isinstance(value, dict)}
+    named: dict[str, Any] = {
+        name: value for name, value in config.agent.items() if isinstance(value, dict)
+    }
+    if (options := agent.recipe["arguments"]["options"]) is not None:
+        named["options"] = with_named_parts(options, config.agent["options"])
     agent.recipe["arguments"] |= named | {"autocast_dtype": None}
     if (layout := environments.layout_of(env)) is not None:
         agent.recipe["layout"] = asdict(layout)
@@ -127,7 +126,12 @@ def should_compile(config: Config, loss: AgentLoss) -> bool:
         return config.compile
     agent = loss.agent
     own_parts = any(isinstance(value, dict) for value in config.agent.values())
-    if agent.recurrent or own_parts or not all(term.is_built_in for term in loss.terms):
+    if (
+        agent.recurrent
+        or own_parts
+        or agent.given is not None
+        or not all(term.is_built_in for term in loss.terms)
+    ):
         return False  # a trace cannot follow episode ends, or all that a user's module may do
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
     small_on_cpu = agent.unit.is_cpu and _pixels(agent) <= GRID_PIXELS

@@ -11,11 +11,11 @@ from torchrl_options import plugins
 from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.modules.factory import make_agent
+from torchrl_options.modules.factory import PARTS, make_agent
 from torchrl_options.modules.preprocessor import Preprocessor
 from torchrl_options.modules.recipe import read_recipe
 from torchrl_options.runs import checkpoints
-from torchrl_options.runs.build import agent_parts
+from torchrl_options.runs.stored_options import read_options
 from torchrl_options.runs.transfer import within_own_bounds
 
 
@@ -52,7 +52,8 @@ def load_agent(
         trust: import the classes that it names, which runs their code.
         into: for an agent that was wired by hand, one like it to load the weights into.
         parts: the modules of your own that ``make_agent`` was given, such as ``encoder``, built
-            anew. They get their stored weights.
+            anew; or its ``options``, if one has a function without a name.
+            They get their stored weights.
 
     Returns:
         The agent. That of a run takes its task's own observations, and joins, stacks and
@@ -62,13 +63,17 @@ def load_agent(
     if into is not None:
         _load_weights(into, states["agent"])
         return into.to(device)
-    agent = read_agent(states, trust, parts)
-    if (layout := read_layout(states)) is not None:
-        own: dict[str, Any] = dict(agent.named_children())
-        del own["execution"]
-        trained, agent = agent, OptionAgent(preprocessor=Preprocessor(layout), **own)
-        agent.repeatable, agent.recipe = trained.repeatable, trained.recipe
-    return agent.to(device)
+    return _with_preprocessor(read_agent(states, trust, parts)).to(device)
+
+
+def agent_parts(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments of ``make_agent`` with every ``_target_`` built, or left for it to call."""
+    heads = {k: plugins.as_call(v) for k, v in arguments.items() if k in PARTS and type(v) is dict}
+    built = plugins.instantiate({**arguments, **heads, "options": None})
+    if arguments.get("options") is None:
+        return built
+    options = read_options(arguments["options"], load_agent, _given_agent)
+    return built | {"options": options, "num_options": 1}  # their number wins over a preset's
 
 
 def read_layout(states: Mapping[str, Any]) -> ObservationLayout | None:
@@ -92,26 +97,62 @@ def read_agent(
             "This agent was wired by hand, so the file has only its weights. Build one like it, "
             "and pass that as load_agent(..., into=agent)."
         )
-    spec, action_spec, arguments = read_recipe(recipe)
     for name in parts or ():
-        check_choice("part of the agent", name, arguments)
-    arguments |= parts or {}
+        check_choice("part of the agent", name, recipe["arguments"])
+    arguments = recipe["arguments"] | dict(parts or {})
+    _check_has_code(arguments)
+    plugins.check_trust(plugins.marked(arguments), trust)
+    agent = _from_recipe(recipe, parts or {}, actions)
+    _load_weights(agent, within_own_bounds(agent, states["agent"]))
+    return agent
+
+
+def _check_has_code(arguments: Mapping[str, Any]) -> None:
+    for place, option in enumerate(arguments.get("options") or ()):
+        for part, value in option.items() if isinstance(option, dict) else ():
+            for label in plugins.marked(value, plugins.GIVEN):
+                raise UsageError(
+                    f"The {part} of the option {option['name'] or str(place)!r} is your own "
+                    f"{label}, which has no name to import it by. Pass the options again, as "
+                    "load_agent(..., options=[...]), or define it in a module."
+                )
     for name, value in arguments.items():
         for label in plugins.marked(value, plugins.GIVEN):
             raise UsageError(
                 f"This agent's {name} is your own {label}, whose code is not stored. Build it "
                 f"again, and pass it as load_agent(..., {name}=...)."
             )
-    plugins.check_trust(plugins.marked(arguments), trust)
+
+
+def _from_recipe(
+    recipe: dict[str, Any], parts: Mapping[str, Any], actions: TensorSpec | None = None
+) -> OptionAgent:
+    """An agent with fresh weights. It imports whatever ``recipe`` names."""
+    spec, action_spec, arguments = read_recipe(recipe)
     action_spec = action_spec if actions is None else actions
     if recipe["members"] is not None:
         arguments["group"], size = recipe["members"]
         spec = Composite({arguments["group"]: spec.expand(size)})
         action_spec = action_spec.expand(size, *action_spec.shape)
     with torch.random.fork_rng(devices=[]):
-        agent = make_agent(spec, action_spec, **agent_parts(arguments))
+        agent = make_agent(spec, action_spec, **agent_parts(arguments | dict(parts)))
     agent.recipe = recipe
-    _load_weights(agent, within_own_bounds(agent, states["agent"]))
+    return agent
+
+
+def _given_agent(recipe: Any, whole: bool) -> OptionAgent:
+    """The policy of an option, whose weights are among those of the agent that has it."""
+    agent = _from_recipe(recipe, {})
+    return _with_preprocessor(agent) if whole else agent
+
+
+def _with_preprocessor(trained: OptionAgent) -> OptionAgent:
+    if (layout := read_layout({"recipe": trained.recipe})) is None:
+        return trained
+    own: dict[str, Any] = dict(trained.named_children())
+    del own["execution"]
+    agent = OptionAgent(preprocessor=Preprocessor(layout), **own)
+    agent.repeatable, agent.recipe = trained.repeatable, trained.recipe
     return agent
 
 

@@ -48,7 +48,9 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
         copied = part == "value_encoder" and part not in parts
         value = stored.get(key.removeprefix("value_") if copied else key)
         optional = part == "selector" or (part == "termination" and part not in parts)
-        if key in _SCHEDULES or (value is None and optional):
+        optional |= part == "given"
+        fixed = key in _SCHEDULES or key.startswith(("given.policies.", "given.functions."))
+        if fixed or (value is None and optional):
             continue
         if value is not None and value.ndim and len(own) == copies * len(value) > len(value):
             value = _for_each_option(value, own, copies)

@@ -21,6 +21,7 @@ from torchrl_options.objectives.terms import Term
 from torchrl_options.runs import build, validation
 from torchrl_options.runs.compose import Request
 from torchrl_options.runs.config import OPTIMIZER_SUFFIX, Config
+from torchrl_options.runs.loading import agent_parts
 from torchrl_options.training import plan
 
 # Whether these matter depends on the task's spaces, and one command may serve several tasks.
@@ -59,7 +60,7 @@ def refuse_unused_settings(runs: Sequence[tuple[Request, Config]]) -> None:
 def _can_be_unused(key: str) -> bool:
     section, name, *_ = f"{key}.".split(".")
     if section == "agent":
-        return name not in _OF_THE_TASK
+        return name not in (*_OF_THE_TASK, "options")
     return section.endswith(OPTIMIZER_SUFFIX) or (
         section in ("loss", "update") and name != "chunk_size"
     )
@@ -85,7 +86,7 @@ def _stand_in(config: Config) -> AgentLoss:
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         torch.manual_seed(0)
         spec = Composite(observation=Unbounded((2,)))
-        agent = make_agent(spec, Categorical(2), **build.agent_parts(arguments))
+        agent = make_agent(spec, Categorical(2), **agent_parts(arguments))
         return build.build_loss(config, agent.freeze_options() if config.options_from else agent)
 
 

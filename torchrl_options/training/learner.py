@@ -180,8 +180,11 @@ class Learner:
         if later or (first.epochs, first.minibatches, first.every, first.keep) != (1, 1, 1, 1):
             return False
         hooks = ("remember", "adjust_reward", "prepare")
-        if compile and any(not t.is_built_in and t.overrides(*hooks) for t in loss.terms):
-            return False  # they may keep state, so they stay out of the trace
+        stateful = [
+            t for t in loss.terms if not t.is_built_in or next(t.buffers(), None) is not None
+        ]
+        if compile and any(term.overrides(*hooks) for term in stateful):
+            return False  # what they change must stay out of the trace
         pooled = loss.targets.normalize_advantage or any(
             t.overrides(*hooks[1:]) for t in loss.terms
         )

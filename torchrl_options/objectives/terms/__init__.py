@@ -15,6 +15,7 @@ from torchrl_options.objectives.terms.features import (
     OrderInvariance,
     ValuePrediction,
 )
+from torchrl_options.objectives.terms.own_rewards import OwnRewards
 from torchrl_options.objectives.terms.policy import EntropyBonus, HellingerBonus, PolicyGradient
 from torchrl_options.objectives.terms.value import ValueRegression
 
@@ -26,6 +27,7 @@ __all__ = [
     "HighLevelGradient",
     "OccupancyBalance",
     "OrderInvariance",
+    "OwnRewards",
     "Phase",
     "PolicyGradient",
     "SelectorEntropy",

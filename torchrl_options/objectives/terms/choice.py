@@ -111,8 +111,8 @@ class HighLevelGradient(ChoiceGradient):
 
     def baseline(self, outputs: AgentPass, batch: Batch) -> Tensor:
         """The value of each state before the choice."""
-        probs = outputs.choice_probs(batch.previous_option, batch.is_init)
-        return (probs * outputs.option_values).sum(-1)
+        arrival = outputs.arrival_value(batch.previous_option, cost=0.0)
+        return outputs.state_value.where(batch.is_init, arrival)
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         baseline = {f"{self.name}_baseline": self.baseline(outputs, batch)}
@@ -147,7 +147,8 @@ class OccupancyBalance(ChoiceGradient):
 
     The reward is the logarithm of the ratio of their shares. It acts on the terminations too, so
     a favourite cannot escape it by never ending. An option keeps about ``exp(a / coeff)`` times
-    the share of another if choosing it is better by an advantage of ``a``.
+    the share of another if choosing it is better by an advantage of ``a``. It acts only
+    among the options that are learned in every part.
 
     Args:
         num_options: the agent's.
@@ -171,17 +172,23 @@ class OccupancyBalance(ChoiceGradient):
 
     def advantage(self, rollout: Batch) -> Tensor:
         running = functional.one_hot(rollout.option, self.num_options).to(rollout.advantage.dtype)
-        # In units of a fair share. The floor bounds the reward for leaving an unused option.
-        log_share = (self.num_options * rollout.mean(running)).clamp(min=0.01).log()
+        share, plain = rollout.mean(running), rollout.agent.plain_options()
+        fair = 1 / self.num_options if plain is None else (share * plain).sum() / plain.sum()
+        # The floor bounds the reward for leaving an unused option.
+        log_share = (share / fair).clamp(min=0.01).log()
         left = log_share[rollout.previous_option].masked_fill(rollout.is_init, 0.0)
-        return left - log_share[rollout.option]
+        if plain is None:
+            return left - log_share[rollout.option]
+        before = plain[rollout.previous_option].where(~rollout.is_init, plain.all())
+        return (left - log_share[rollout.option]).where(before & plain[rollout.option], 0.0)
 
 
 class TargetDuration(ChoiceGradient):
     """Charges each change of option while options last under ``steps``, and pays it while over.
 
     The charge is the logarithm of ``steps`` over the rollout's mean duration. Unlike a fixed
-    deliberation cost, it does not depend on the scale of the task's rewards.
+    deliberation cost, it does not depend on the scale of the task's rewards. It acts only on the
+    options that are learned in every part.
 
     Examples:
         >>> extra_terms = [TargetDuration(steps=10, coeff=1.0, clip_epsilon=0.2)]
@@ -197,7 +204,20 @@ class TargetDuration(ChoiceGradient):
 
     def advantage(self, rollout: Batch) -> Tensor:
         changed = (rollout.option != rollout.previous_option) & ~rollout.is_init
-        rate = rollout.mean((changed | rollout.is_init).to(rollout.advantage.dtype))
+        starts, plain = (
+            (changed | rollout.is_init).to(rollout.advantage),
+            rollout.agent.plain_options(),
+        )
+        if plain is None:
+            rate = rollout.mean(starts)
+        else:
+            running, changed = (
+                plain[rollout.option].to(starts),
+                changed & plain[rollout.previous_option],
+            )
+            rate = rollout.mean(starts * running).clamp(min=1e-6) / rollout.mean(running).clamp(
+                min=1e-6
+            )
         return torch.where(changed, -(self.steps * rate).log(), 0.0)
 
 

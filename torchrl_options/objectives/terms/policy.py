@@ -35,15 +35,18 @@ class PolicyGradient(Term):
         log_prob = outputs.policy_of(batch.option).log_prob(batch.action)
         if self.clip_epsilon is None:
             loss = functional.policy_gradient_loss(log_prob, batch.advantage)
-            return {"loss_objective": self.coeff * loss}
+            return of_learned_policies(batch, {"loss_objective": self.coeff * loss})
         log_ratio = log_prob - batch.action_log_prob.detach()
+        if outputs.agent.given is not None:  # a given action may be as unlikely as it likes
+            log_ratio = log_ratio.where(outputs.agent.given.learned_policy[batch.option], 0.0)
         ratio = log_ratio.exp()
         loss = functional.clipped_surrogate_loss(ratio, batch.advantage, self.clip_epsilon)
-        return {
+        entries = {
             "loss_objective": self.coeff * loss,
             "kl_approx": ratio - 1 - log_ratio,
             "clip_fraction": ((ratio - 1).abs() > self.clip_epsilon).to(ratio.dtype),
         }
+        return of_learned_policies(batch, entries)
 
 
 class EntropyBonus(Term):
@@ -55,11 +58,15 @@ class EntropyBonus(Term):
         policy = outputs.policy_of(batch.option)
         with nullcontext() if isinstance(self.coeff, Tensor) or self.coeff else torch.no_grad():
             entropy = policy.entropy()
-        return {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
+        return of_learned_policies(
+            batch, {"loss_entropy": -self.coeff * entropy, "entropy": entropy}
+        )
 
 
 class HellingerBonus(Term):
     """Rewards the mean Hellinger distance between the options' policies (Hyun et al. 2019).
+
+    It leaves out the options whose policy or reward is given.
 
     Args:
         coeff: its weight.
@@ -74,8 +81,26 @@ class HellingerBonus(Term):
         self.target = target
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        distances = outputs.pairwise_hellinger()
+        policies, given = outputs.policies, outputs.agent.given
+        if given is not None:
+            if len(given.diverse) < 2:
+                nothing = torch.zeros_like(batch.old_value)
+                return {"loss_hellinger": nothing, "hellinger": nothing + torch.nan}
+            policies = policies.select(given.firsts.new_tensor(given.diverse))
+        first, second = policies.pairs()
+        distances = first.hellinger(second)
         bonus = distance = distances.mean(-1)
         if isinstance(self.target, Tensor) or self.target < 1:
             bonus = distances.clamp(max=self.target).mean(-1)
         return {"loss_hellinger": -self.coeff * bonus, "hellinger": distance}
+
+
+def of_learned_policies(batch: Batch, entries: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A term's ``entries``, without the steps at which a given policy acted."""
+    if (given := batch.agent.given) is None or given.policies is None:
+        return entries
+    learned = given.learned_policy[batch.option]
+    return {
+        name: value.where(learned, 0.0 if name.startswith("loss_") else torch.nan)
+        for name, value in entries.items()
+    }

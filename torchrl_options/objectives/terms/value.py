@@ -27,7 +27,7 @@ class ValueRegression(Term):
         self.clip = clip
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        value, target = outputs.value_of(batch.option), batch.value_target
+        value, target = outputs.value_of(batch.option, batch.option_started), batch.value_target
         if self.clip is None:
             error = functional.squared_error(value, target)
         else:
