@@ -18,11 +18,13 @@ from benchmarks.digests import RESULTS
 from examples import hallway_options as hallways
 from examples import mixed_options, option_env_taxi
 
-GOAL, NEAR_ENOUGH, PRACTICE_FRAMES, MOST_FRAMES = tuple(hallways.NEW_GOAL), 1.5, 60_000, 50_000
-TUNING_SEEDS = (100, 101)
-# Each is a learning rate, a rollout's length and the epochs on it. The best were these.
-GRID = list(product((1e-3, 3e-3, 1e-2), (4, 16), (4, 12)))
-BEST = {"flat": GRID[0], "options": GRID[0]}
+GOALS = {"in a hallway": (7, 9), "in a room": (9, 9)}  # the two of Sutton, Precup and Singh
+KINDS, NEAR_ENOUGH = ("flat", "options"), 1.5
+PRACTICE_FRAMES, MOST_FRAMES, TUNING_FRAMES, TUNING_SEEDS = 60_000, 50_000, 14_000, (100, 101)
+TRIALS = [
+    {"lr": lr, "gamma": gamma, "epochs": epochs}
+    for lr, gamma, epochs in product((1.5e-3, 3e-3), (0.9, 0.95), (4, 8))
+]
 
 
 @cache
@@ -31,46 +33,61 @@ def practised(seed: int) -> tro.OptionAgent:
         return hallways.learn_hallways(PRACTICE_FRAMES, folder, seed)
 
 
-def frames_to_learn(kind: str, seed: int, settings: tuple, trained: tro.OptionAgent) -> int:
-    """Until the expected steps to the new goal are within ``NEAR_ENOUGH`` times the optimum."""
-    limit, (rate, length, epochs) = NEAR_ENOUGH * rooms.optimal_steps(GOAL), settings
+def frames_to_learn(
+    kind: str, goal: tuple[int, int], trial: dict, trained: tro.OptionAgent, seed: int, limit: int
+) -> int:
+    """Until the expected steps to ``goal`` are within ``NEAR_ENOUGH`` times the optimum."""
+    enough, flat = NEAR_ENOUGH * rooms.optimal_steps(goal), kind == "flat"
     options = [*hallways.hallway_options(trained), *tro.Option.primitives(4)]
-    moves = torch.eye(4).expand(len(rooms.CELLS), 4, 4)
-    given = torch.cat([rooms.policy_table(trained), moves], 1)
+    given = torch.cat([rooms.policy_table(trained), torch.eye(4).expand(len(rooms.CELLS), 4, 4)], 1)
 
     def check(run: tro.Run) -> None:
         if run.frames % 256 == 0:
-            policies = rooms.policy_table(run.agent) if kind == "flat" else given
-            if rooms.expected_steps(run.agent, policies, GOAL) <= limit:
+            policies = rooms.policy_table(run.agent) if flat else given
+            if rooms.expected_steps(run.agent, policies, goal) <= enough:
                 run.stop()
 
     with TemporaryDirectory() as folder:
         summary = tro.train(
-            "ppo" if kind == "flat" else "dac",
+            "ppo" if flat else "dac",
             "FourRooms",
-            task={"options": {"goal": list(GOAL)}},
-            agent={} if kind == "flat" else {"options": options},
-            loss={"gamma": 0.95},
-            optimizer={"lr": rate, "anneal": False},
-            rollout_length=length,
-            update={"epochs": epochs, "minibatches": 1},
-            **{"total_frames": MOST_FRAMES, "seed": seed, "run_dir": folder, "eval_episodes": 1},
+            task={"options": {"goal": list(goal)}},
+            agent={"hidden_sizes": [256]}
+            | ({} if flat else {"options": options, "shared_heads": True}),
+            loss={"gamma": trial["gamma"], "lmbda": 0.9},
+            optimizer={"lr": trial["lr"], "anneal": False},
+            update={"epochs": trial["epochs"], "minibatches": 1},
+            rollout_length=8,
+            total_frames=limit,
+            seed=seed,
+            run_dir=folder,
+            eval_episodes=1,
             callbacks=[check],
         )
     return summary["frames"]
 
 
 def hallway_tuning(index: int) -> dict:
-    trained = practised(TUNING_SEEDS[0])
-    frames = {k: [frames_to_learn(k, s, GRID[index], trained) for s in TUNING_SEEDS] for k in BEST}
-    return {"settings": GRID[index], **frames}
+    trial, trained = TRIALS[index], practised(TUNING_SEEDS[0])
+    frames = {
+        f"{kind} {place}": [
+            frames_to_learn(kind, goal, trial, trained, seed, TUNING_FRAMES)
+            for seed in TUNING_SEEDS
+        ]
+        for kind, (place, goal) in product(KINDS, GOALS.items())
+    }
+    return {"settings": trial, **frames}
 
 
 def hallway(seed: int) -> dict:
-    trained = practised(seed)
+    trained, tuning = practised(seed), load("hallway_tuning")
     subgoals = [hallways.HALLWAYS[name.split()[-1]] for name in trained.option_names]
-    frames = {kind: frames_to_learn(kind, seed, best, trained) for kind, best in BEST.items()}
-    return {"arrival": rooms.arrival_rates(trained, subgoals), **frames}
+    result = {"arrival": rooms.arrival_rates(trained, subgoals)}
+    for kind, (place, goal) in product(KINDS, GOALS.items()):
+        name = f"{kind} {place}"
+        best = min(tuning, key=lambda trial, name=name: sum(trial[name]))["settings"]
+        result[name] = frames_to_learn(kind, goal, best, trained, seed, MOST_FRAMES)
+    return result
 
 
 def mixed(seed: int) -> dict:
@@ -95,7 +112,7 @@ def optimal_taxi_steps() -> float:
     return fmean(steps, task.initial_state_distrib.tolist())
 
 
-EXPERIMENTS = {hallway_tuning: len(GRID), hallway: 10, mixed: 3, taxi: 3}
+EXPERIMENTS = {hallway_tuning: len(TRIALS), hallway: 10, mixed: 3, taxi: 3}
 
 
 def load(name: str) -> list[dict]:

@@ -20,7 +20,7 @@ ROOMS = {  # the first and last cell of each, and its two hallways
     "SE": ((8, 7), (11, 11), "south", "east"),
 }
 PLACES, NEW_GOAL = torch.tensor(CELLS), [9, 9]
-SMALL_STEPS = {"num_envs": 16, "rollout_length": 16, "update": {"epochs": 4, "minibatches": 1}}
+SMALL_STEPS = {"num_envs": 16, "rollout_length": 8, "update": {"epochs": 4, "minibatches": 1}}
 
 
 def within(td, first, last):
@@ -57,10 +57,10 @@ def hallway_options(trained=None):
 
 
 def learn_hallways(total_frames, run_dir, seed=0):
-    """An ε of 1 draws the options evenly, so that each is practised."""
-    agent = {"options": hallway_options(), "eps_init": 1.0}
+    """The options are drawn evenly, so that each is practised."""
+    agent = {"options": hallway_options(), "selector": "uniform"}
     task = {"options": {"goal": None, "max_steps": 30}}
-    settings = {"loss": {"gamma": 0.95}, "optimizer": {"lr": 3e-3}, "rollout_length": 32}
+    settings = {"loss": {"gamma": 0.98}, "optimizer": {"lr": 3e-3}, "rollout_length": 32}
     settings |= {"total_frames": total_frames, "run_dir": run_dir, "seed": seed, "eval_episodes": 1}
     tro.train("ppo", "FourRooms", agent=agent, task=task, update={"minibatches": 2}, **settings)
     return tro.load_agent(run_dir, options=agent["options"])
@@ -77,7 +77,8 @@ def main(total_frames=60_000):
             "dac",
             "FourRooms",
             task={"options": {"goal": NEW_GOAL}},
-            agent={"options": options},
+            agent={"options": options, "hidden_sizes": [256], "shared_heads": True},
+            loss={"gamma": 0.9, "lmbda": 0.9},
             optimizer={"lr": 3e-3},
             total_frames=total_frames // 3,
             run_dir=f"{folder}/goal",

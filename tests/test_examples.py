@@ -15,7 +15,12 @@ from torchrl_options.cli.main import main
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-FRAMES = {"idaac_procgen": 128, "oc_hd_atari": 160, "oc_hd_parallel_mujoco": 512}
+FRAMES = {
+    "option_env_taxi": 1024,
+    "idaac_procgen": 128,
+    "oc_hd_atari": 160,
+    "oc_hd_parallel_mujoco": 512,
+}
 BRIEFLY = {"train": ["total_frames=2048", "eval_episodes=2"], "evaluate": ["episodes=2"]}
 
 

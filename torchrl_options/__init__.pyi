@@ -4,6 +4,10 @@ from .algorithms.ablations import DVACLoss as DVACLoss
 from .algorithms.balanced import BalancedOptionsLoss as BalancedOptionsLoss
 from .algorithms.daac import DAACLoss as DAACLoss
 from .algorithms.daac import IDAACLoss as IDAACLoss
+from .algorithms.discovery import DIAYNLoss as DIAYNLoss
+from .algorithms.discovery import DiscoveryLoss as DiscoveryLoss
+from .algorithms.discovery import METRALoss as METRALoss
+from .algorithms.moc import MOCLoss as MOCLoss
 from .algorithms.option_critic import OptionCriticLoss as OptionCriticLoss
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.profile import profile_options as profile_options
@@ -39,7 +43,10 @@ from .modules.policies import GaussianOptionPolicy as GaussianOptionPolicy
 from .modules.policies import MultiCategoricalOptionPolicy as MultiCategoricalOptionPolicy
 from .modules.policies import OptionPolicy as OptionPolicy
 from .modules.selectors import EpsilonGreedySelector as EpsilonGreedySelector
+from .modules.selectors import InterestSelector as InterestSelector
 from .modules.selectors import SoftmaxSelector as SoftmaxSelector
+from .modules.selectors import UniformSelector as UniformSelector
+from .modules.termination import ConstantTermination as ConstantTermination
 from .modules.termination import Termination as Termination
 from .objectives.batch import Batch as Batch
 from .objectives.loss import AgentLoss as AgentLoss
@@ -47,6 +54,8 @@ from .objectives.targets import OptionTargets as OptionTargets
 from .objectives.terms import AdvantagePrediction as AdvantagePrediction
 from .objectives.terms import ChoiceGradient as ChoiceGradient
 from .objectives.terms import EntropyBonus as EntropyBonus
+from .objectives.terms import EveryOptionGradient as EveryOptionGradient
+from .objectives.terms import EveryOptionRegression as EveryOptionRegression
 from .objectives.terms import HellingerBonus as HellingerBonus
 from .objectives.terms import HighLevelGradient as HighLevelGradient
 from .objectives.terms import OccupancyBalance as OccupancyBalance
@@ -56,6 +65,9 @@ from .objectives.terms import Phase as Phase
 from .objectives.terms import PolicyGradient as PolicyGradient
 from .objectives.terms import SelectorEntropy as SelectorEntropy
 from .objectives.terms import SelectorGradient as SelectorGradient
+from .objectives.terms import SkillClassifier as SkillClassifier
+from .objectives.terms import SkillDistance as SkillDistance
+from .objectives.terms import SkillReward as SkillReward
 from .objectives.terms import TargetDuration as TargetDuration
 from .objectives.terms import Term as Term
 from .objectives.terms import TerminationGradient as TerminationGradient

@@ -19,6 +19,10 @@ PUBLIC = {
     "ppoc": (tro.OptionCriticLoss, PPO | CHOICE | {"deliberation_cost": 0.01}),
     "dac": (tro.OptionCriticLoss, PPO | CHOICE | {"double_actor": True}),
     "balanced_options": (tro.BalancedOptionsLoss, {"clip_value": 0.2}),
+    "moc": (tro.MOCLoss, PPO | CHOICE | {"termination_margin": 0.01}),
+    "ioc": (tro.OptionCriticLoss, PPO | CHOICE | {"deliberation_cost": 0.01}),
+    "diayn": (tro.DIAYNLoss, {}),
+    "metra": (tro.METRALoss, {}),
     "aac": (tro.AACLoss, {}),
     "dvac": (tro.DVACLoss, {}),
     "daac": (tro.DAACLoss, {}),
@@ -44,7 +48,10 @@ def users_update(algo, loss, rollout):
     kind, rate = (torch.optim.RMSprop, 7e-4) if single_step else (torch.optim.Adam, 3e-4)
     groups = [(group, rate) for group in loss.parameter_groups().values()]
     phases = [(loss.policy_loss, 4), (loss.value_loss, 9)]
-    if not isinstance(loss, tro.DAACLoss):
+    if isinstance(loss, tro.DiscoveryLoss):
+        groups = [(list(part.parameters()), rate) for part in (loss.agent, loss.terms)]
+        phases = [(loss, 4)]
+    elif not isinstance(loss, tro.DAACLoss):
         slow = list(loss.agent.termination.parameters()) if algo == "ppoc" else []
         others = [p for p in loss.parameters() if p not in set(slow)]
         groups = [(others, rate), *[(slow, 5e-7)] * bool(slow)]
@@ -66,6 +73,7 @@ def users_update(algo, loss, rollout):
 def test_the_command_line_updates_as_the_public_class_does(algo, tmp_path, float64):
     settings = "env=CartPole-v1 num_envs=4 rollout_length=16 total_frames=64 eval_episodes=1"
     settings += f" algo={algo} run_dir={tmp_path} callbacks.spy._target_={__name__}.Spy"
+    settings += " optimizer.lr=3e-4" * (algo in ("diayn", "metra"))
     assert main(["train", *settings.split(), "update.minibatches=1", LIMIT]) == 0
     kind, arguments = PUBLIC[algo]
     start = SEEN["before"].state_dict()

@@ -212,7 +212,7 @@ def test_what_cannot_be_right_is_refused():
         TransformedEnv(GymEnv("CartPole-v1", categorical_action_encoding=True), StepCounter()),
         stuck,
     )
-    with pytest.raises(tro.UsageError, match="may start where '[ab]' ended"):
+    with pytest.raises(tro.UsageError, match=r"may start where '[ab]' ended"):
         env.rollout(2)
     with pytest.raises(tro.UsageError, match="CatFrames around a batch"):
         macro_of(lines("ours").append_transform(CatFrames(2, -1, in_keys=["observation"])))

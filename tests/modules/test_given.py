@@ -1,6 +1,7 @@
 """Acting with given policies, terminations and initiation sets."""
 
 from copy import deepcopy
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def test_scripts_act_on_raw_observations_for_their_number_of_steps(collector):
     assert not action[(option == 1) | (option == 2)].any()
     for row in batch.reshape(-1, batch.shape[-1]):
         starts = row["option_started"][:, 0].nonzero()[:, 0].tolist()
-        for start, end in zip(starts, starts[1:], strict=False):
+        for start, end in pairwise(starts):
             if row["option"][start] < 3 and not row["is_init"][end]:
                 assert end - start == [4, 2, 3][row["option"][start]]
     assert total(tro.BalancedOptionsLoss(agent)(batch)).isfinite()

@@ -93,7 +93,7 @@ class OptionCriticLoss(AgentLoss):
                 _check_no_cost(deliberation_cost or termination_margin)
                 self.add_term(terms.HighLevelGradient(clip_epsilon=clip_epsilon))
             else:
-                if agent.termination is not None:
+                if agent.termination is not None and list(agent.termination.parameters()):
                     self.add_term(terms.TerminationGradient(termination_margin))
                 if learned:
                     self.add_term(terms.SelectorGradient(clip_epsilon=clip_epsilon))

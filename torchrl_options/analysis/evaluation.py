@@ -1,6 +1,7 @@
 """Unbiased evaluation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,7 @@ from torchrl_options.collectors.choose import borrowed, make_collector
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import GAME_OVER, RAW_RETURN
 from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.selectors import UniformSelector
 
 STEPS_PER_BATCH = 32
 
@@ -26,6 +28,7 @@ def evaluate(
     episodes: int = 100,
     *,
     option: int | str | None = None,
+    uniform: bool = False,
     greedy: bool = False,
 ) -> dict[str, Any]:
     """Play ``episodes`` whole games; return their raw scores and the options' statistics.
@@ -39,6 +42,7 @@ def evaluate(
             which have their own limits, an episode is cut off after 10,000 steps.
         episodes: how many games to play.
         option: force this option, by its number or its name, wherever it may start.
+        uniform: draw the options evenly, which shows whether the agent's choice matters.
         greedy: take the likeliest action and option. Termination is still sampled.
 
     Returns:
@@ -57,8 +61,12 @@ def evaluate(
     """
     if episodes < 1:
         raise UsageError(f"episodes must be positive, got {episodes}.")
+    if uniform and (option is not None or greedy or agent.num_options == 1):
+        raise UsageError(
+            "uniform needs an agent with several options, and neither option nor greedy."
+        )
     options, returns, outcomes, frames = OptionRecord(agent), [], [], 0
-    with borrowed(env, agent) as opened, acting(greedy):
+    with borrowed(env, agent) as opened, acting(greedy), drawing(agent, uniform):
         collector = forced(agent, opened, option, STEPS_PER_BATCH)
         rows = torch.arange(collector.num_envs, device=agent.unit.device)
         for batch, counted in _play(collector, (episodes + rows) // len(rows)):
@@ -82,20 +90,22 @@ def evaluate(
 
 
 def forced_returns(
-    agent: OptionAgent, env: EnvBase, max_steps: int, games: int
+    agent: OptionAgent, env: EnvBase, max_steps: int, games: int, options: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor]:
     """The scores of so many ``games`` with each option forced, and whether each ended in time.
 
-    Both are ``[K, games]``. A game is cut off after about ``max_steps``.
+    Both are ``[K, games]``. A game is cut off after about ``max_steps``. ``options`` picks some of
+    them, where -1 lets the agent choose.
     """
-    count, total = env.batch_size.numel(), games * agent.num_options
+    chosen = torch.tensor(options or range(agent.num_options), device=agent.unit.device)
+    count, total = env.batch_size.numel(), games * len(chosen)
     rows = torch.arange(count, device=agent.unit.device)
     scores = torch.zeros(-(-total // count), count, device=rows.device)
     ended = torch.zeros_like(scores, dtype=torch.bool)
     for turn in range(len(scores)):
         collector = forced(agent, env, None, STEPS_PER_BATCH)
         collector.total_frames = count * max_steps
-        collector.steering["forced_option"] = (turn * count + rows) % agent.num_options
+        collector.steering["forced_option"] = chosen[(turn * count + rows) % len(chosen)]
         for batch, counted in _play(collector, torch.ones_like(rows)):
             last = batch["next"].select(RAW_RETURN, GAME_OVER)[rows, counted.sum(1) - 1]
             scores[turn] = scores[turn].where(ended[turn], last[RAW_RETURN][:, 0])
@@ -116,6 +126,18 @@ def forced(agent: OptionAgent, env: EnvBase, option: int | str | None, steps: in
         rows = torch.full([collector.num_envs], option, device=agent.unit.device)
         collector.steering["forced_option"] = rows
     return collector
+
+
+@contextmanager
+def drawing(agent: OptionAgent, evenly: bool) -> Iterator[None]:
+    """A context in which the agent draws its options ``evenly``, or else as it would."""
+    own = agent.selector
+    try:
+        if evenly:
+            agent.selector = UniformSelector(agent.num_options, keys=agent.tensor_keys)
+        yield
+    finally:
+        agent.selector = own
 
 
 def acting(greedy: bool) -> set_exploration_type:

@@ -10,7 +10,7 @@ from torchrl.envs import EnvBase
 from tqdm import tqdm
 
 from torchrl_options.analysis import places, sections
-from torchrl_options.analysis.evaluation import forced_returns
+from torchrl_options.analysis.evaluation import drawing, forced_returns
 from torchrl_options.analysis.page import Section, write_page
 from torchrl_options.analysis.profile import OptionProfile, profile_options
 from torchrl_options.analysis.watching import take_sample
@@ -96,4 +96,12 @@ def _option_sections(
     yield from sections.differences(profile)
     with open_env(agent.num_options * FORCED_GAMES) as env:
         returns, ended = forced_returns(agent, env, FORCED_STEPS, FORCED_GAMES)
+        by_selector = {}
+        for name, evenly in [("its own selector", False), ("a uniform selector", True)]:
+            with drawing(agent, evenly):
+                count = env.batch_size.numel()
+                by_selector[name] = forced_returns(agent, env, FORCED_STEPS, count, [-1])[0][0]
     yield from sections.when_forced(returns, ended, FORCED_STEPS, agent.option_names)
+    best = int(returns.mean(1).argmax())
+    alone = {f"the best option alone ({agent.option_names[best]})": returns[best]}
+    yield from sections.choice_matters(by_selector | alone)

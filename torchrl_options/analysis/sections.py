@@ -9,8 +9,9 @@ from torch import Tensor
 
 from torchrl_options.analysis import curves, figures, maps
 from torchrl_options.analysis.curves import Curve
-from torchrl_options.analysis.page import Row, Section
+from torchrl_options.analysis.page import Row, Section, format_cell
 from torchrl_options.analysis.profile import OptionProfile
+from torchrl_options.analysis.scores import mean_interval
 from torchrl_options.envs.four_rooms import CELLS
 from torchrl_options.functional import option_pairs
 from torchrl_options.modules.agent import OptionAgent
@@ -29,6 +30,9 @@ UPDATE_METRICS = {
     "kl_approx": "KL per update (nats)",
     "clip_fraction": "clip fraction",
     "discriminator_accuracy": "discriminator accuracy",
+    "own_reward": "options' own reward",
+    "skill_reward": "learned reward",
+    "skill_accuracy": "classifier accuracy",
 }
 SHOWN_STATES = 4
 
@@ -192,6 +196,21 @@ def when_forced(
     yield Section(
         "forced", "Each option alone", text, figures.plot_forced_returns(returns, names), table
     )
+
+
+def choice_matters(scores: Mapping[str, Tensor]) -> Iterator[Section]:
+    """The scores of some games under each way of choosing the options."""
+    table = [
+        {
+            "options chosen by": name,
+            "mean return": each.mean().item(),
+            "95% interval": " to ".join(map(format_cell, mean_interval(each.tolist()) or [None])),
+            "games": len(each),
+        }
+        for name, each in scores.items()
+    ]
+    text = "The choice among the options matters if the first row is clearly above the other two."
+    yield Section("choice", "Does the choice matter?", text, table=table)
 
 
 def four_rooms(

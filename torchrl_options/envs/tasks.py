@@ -18,6 +18,7 @@ from torchrl_options.envs.gymnasium_envs import Wrapper, make_gymnasium
 from torchrl_options.envs.native import EnvPoolSimulator
 from torchrl_options.envs.simulator import SimulatorFactory
 from torchrl_options.envs.stream import Preprocessing
+from torchrl_options.envs.treasure import Treasure
 from torchrl_options.errors import UsageError, check_choice, install_hint
 
 PROCGEN_GAMES = (
@@ -76,6 +77,9 @@ def _look_up(name: str, request: Request) -> Task:
     if name == "FourRooms":
         rooms = partial(FourRooms, **request.options)
         return Task("four_rooms", {"builtin": rooms}, request.preprocessing())
+    if name == "Treasure":
+        scaled = request.preprocessing(normalize_observations=None, rewards="scaled")
+        return Task("gymnasium", {"builtin": partial(Treasure, **request.options)}, scaled)
     if name == "Corridor":
         levels = _levels(request, corridor.TRAINING_LEVELS, corridor.TOTAL_LEVELS)
         gates = partial(corridor.Corridor, **levels)

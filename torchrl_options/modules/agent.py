@@ -43,6 +43,7 @@ class OptionAgent(KeyedModule):
         normalizer: standardises the observations for the other parts.
         preprocessor: joins and stacks a task's observations before that. :func:`load_agent` adds
             one.
+        blinkers: hides some of the standardised observations from the networks.
         given: what a list of :class:`Option` gives. :func:`make_agent` builds it.
 
     Attributes:
@@ -85,6 +86,7 @@ class OptionAgent(KeyedModule):
         termination: TensorDictModuleBase | None = None,
         normalizer: Normalizer | None = None,
         preprocessor: TensorDictModuleBase | None = None,
+        blinkers: TensorDictModuleBase | None = None,
         given: "GivenOptions | None" = None,
         keys: Keys | None = None,
     ) -> None:
@@ -94,6 +96,7 @@ class OptionAgent(KeyedModule):
         self.recipe: dict[str, Any] | None = None
         self.preprocessor = preprocessor
         self.normalizer = normalizer
+        self.blinkers = blinkers
         self.encoder = self._unrollable(encoder, self.tensor_keys.features)
         self.value_encoder = self._unrollable(value_encoder, self.tensor_keys.value_features)
         self.critic = critic
@@ -110,7 +113,7 @@ class OptionAgent(KeyedModule):
 
         parts: dict[str, Any] = dict(self.named_children())
         parts |= {} if given is None else {f"given.{k}": part for k, part in given.parts().items()}
-        eager = ("preprocessor", "normalizer", "given")
+        eager = ("preprocessor", "normalizer", "blinkers", "given")
         networks = {name: part for name, part in parts.items() if name not in eager}
         self.writers: dict[NestedKey, list[str]] = {}  # a given part overwrites a learned one
         for name, part in networks.items():
@@ -163,16 +166,18 @@ class OptionAgent(KeyedModule):
         mask = outputs[keys.option_mask] if known else torch.ones_like(outputs.termination)
         return outputs.termination_of(tensordict[keys.previous_option]), mask.bool()
 
+    def next_states(self, steps: TensorDictBase) -> TensorDictBase:
+        """The agent's inputs after each of ``steps``, for a reward that depends on them."""
+        keys, later = self.tensor_keys, steps["next"].copy()
+        if later.get(self.state_keys[0], None) is None:
+            raise UsageError("This reward needs the next observations. Set compact_obs=False.")
+        later.update(steps.select(keys.statistics_count, strict=False))
+        return later.set(keys.is_init, torch.zeros_like(steps[keys.is_init]))
+
     def own_rewards(self, steps: TensorDictBase) -> Tensor:
         """The reward that the running option gives itself at each of ``steps``, ``[*batch]``."""
         assert self.given is not None
-        if steps.get(("next", self.given.in_keys[0]), None) is None:
-            raise UsageError(
-                "An option's reward needs the next observations. Set compact_obs=False."
-            )
-        later = steps["next"].copy()
-        later.set(self.tensor_keys.is_init, torch.zeros_like(steps[self.tensor_keys.is_init]))
-        before, after = (AgentPass(self, each).view for each in (steps, later))
+        before, after = (AgentPass(self, each).view for each in (steps, self.next_states(steps)))
         assert before is not None
         assert after is not None
         return self.given.rewards(before, after, steps)

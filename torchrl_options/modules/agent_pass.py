@@ -32,6 +32,9 @@ class AgentPass:
         tensordict: steps of any batch shape. Stored ones are normalised as when they were taken.
         acting: the steps are new, whatever is left in ``tensordict`` from the one before.
 
+    Attributes:
+        standardized: holds the observations after the agent's normaliser, with none hidden.
+
     Examples:
         >>> import torchrl_options as tro
         >>> env = tro.make_env("FourRooms", num_envs=2)
@@ -58,6 +61,9 @@ class AgentPass:
         self._cast(agent.inputs)
         if agent.normalizer is not None:
             self._scratch = agent.normalizer(self._scratch)
+        self.standardized = self._scratch
+        if agent.blinkers is not None:
+            self._scratch = agent.blinkers(self._scratch.copy())
         self._finished: list[str] = []
         self._policies: ActionDistribution | None = None
         self._state_value: Tensor | None = None

@@ -14,6 +14,7 @@ from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import RAW_RETURN, Keys, key_path
 from torchrl_options.modules import spaces
 from torchrl_options.modules.agent import OptionAgent
+from torchrl_options.modules.columns import Blinkers, find_columns
 from torchrl_options.modules.critics import OptionValueCritic
 from torchrl_options.modules.encoder_maker import EncoderMaker
 from torchrl_options.modules.encoders import Encoder
@@ -21,12 +22,18 @@ from torchrl_options.modules.given import GivenOptions
 from torchrl_options.modules.group import GroupAgent, find_group, keys_within, within
 from torchrl_options.modules.option import Option, choices_of
 from torchrl_options.modules.recipe import describe_options, write_recipe
-from torchrl_options.modules.selectors import EpsilonGreedySelector, SoftmaxSelector
-from torchrl_options.modules.termination import Termination
+from torchrl_options.modules.selectors import (
+    EpsilonGreedySelector,
+    InterestSelector,
+    SoftmaxSelector,
+    UniformSelector,
+)
+from torchrl_options.modules.termination import ConstantTermination, Termination
 
 # A module, or what builds one from the numbers of features and options.
 Part: TypeAlias = TensorDictModuleBase | Callable[[int, int], TensorDictModuleBase]
 PARTS = ("selector", "policy", "critic", "termination")
+LEARNED_SELECTORS = {"softmax": SoftmaxSelector, "interest": InterestSelector}
 
 
 def make_agent(
@@ -36,6 +43,7 @@ def make_agent(
     *,
     options: Sequence[Option] | None = None,
     in_keys: Sequence[NestedKey] | None = None,
+    ignore: Sequence[str] | None = None,
     normalize_observations: bool | None = None,
     encoder: str | nn.Module | None = None,
     value_encoder: str | nn.Module | None = None,
@@ -47,7 +55,7 @@ def make_agent(
     selector: str | Part = "epsilon_greedy",
     policy: Part | None = None,
     critic: Part | None = None,
-    termination: Part | None = None,
+    termination: Part | float | None = None,
     eps_init: float = 0.01,
     eps_end: float | None = None,
     annealing_num_steps: int = 1_000_000,
@@ -67,6 +75,8 @@ def make_agent(
         options: in place of that number, a list of :class:`Option`, whose parts may be given.
         in_keys: the entries to read. By default that is ``observation`` if there is one, and
             else every entry but masks and counters.
+        ignore: numbers among those that the networks must not see, by the task's names, such as
+            ``["goal", "observation[0:2]"]``. Terms and options' functions still get them.
         normalize_observations: give the agent a :class:`Normalizer`. By default it gets one if
             the specs come from :func:`make_env` and ask for it. Large uint8 pictures are only
             scaled to [0, 1].
@@ -81,11 +91,11 @@ def make_agent(
         shared_heads: make each option's policy and value an offset from a common one.
         hidden_sizes: the layers of ``mlp``.
         width: scales the channels of the image encoders.
-        selector: ``epsilon_greedy``, or ``softmax``. Or your own module, or its class, which
-            is called with the numbers of features and options.
+        selector: ``epsilon_greedy``, ``softmax``, ``interest`` or ``uniform``. Or your own module,
+            or its class, which is called with the numbers of features and options.
         policy: your own :class:`OptionPolicy`, given in either of those ways.
         critic: likewise, a module that writes ``option_values``.
-        termination: likewise, a module that writes ``termination``.
+        termination: likewise, a module that writes ``termination``; or a fixed probability.
         eps_init: the ε of ``epsilon_greedy`` at the start.
         eps_end: its ε after ``annealing_num_steps`` frames; by default ε stays as it is.
         annealing_num_steps: see ``eps_end``.
@@ -147,10 +157,16 @@ def make_agent(
         parts["value_encoder"], _ = fitted.make(encoder, keys.value_features, "value_")
     if num_options > 1:
         if not choices or any(choice.termination is None for choice in choices):
+            if isinstance(termination, int | float):
+                termination = ConstantTermination(termination, num_options, keys=keys)
             ending = _own_part(termination, size, num_options)
             parts["termination"] = ending or Termination(size, num_options, keys=keys)
         schedule = (eps_init, eps_end, annealing_num_steps)
         parts["selector"] = _make_selector(selector, size, num_options, schedule, keys)
+    if ignore:
+        parts["blinkers"] = Blinkers(
+            find_columns(ignore, fitted.entries, spaces.layout_behind(spec))
+        )
     if choices:
         seen = spaces.visible_entries(spec, keys), spaces.layout_behind(spec)
         parts["given"] = GivenOptions(choices, firsts, *seen, action_spec, value_size, keys)
@@ -219,7 +235,9 @@ def _make_selector(
 ) -> TensorDictModuleBase:
     if not isinstance(selector, str):
         return _own_part(selector, size, num_options)
-    check_choice("selector", selector, ["epsilon_greedy", "softmax"])
-    if selector == "softmax":
-        return SoftmaxSelector(size, num_options, keys=keys)
+    check_choice("selector", selector, ["epsilon_greedy", *LEARNED_SELECTORS, "uniform"])
+    if selector in LEARNED_SELECTORS:
+        return LEARNED_SELECTORS[selector](size, num_options, keys=keys)
+    if selector == "uniform":
+        return UniformSelector(num_options, keys=keys)
     return EpsilonGreedySelector(*schedule, keys=keys)

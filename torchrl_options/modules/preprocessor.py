@@ -1,7 +1,10 @@
 """What a training env did to its task's observations, as a module."""
 
-from tensordict import TensorDictBase, unravel_key
+from collections.abc import Mapping
+
+from tensordict import NestedKey, TensorDictBase, unravel_key
 from tensordict.utils import expand_as_right
+from torch import Tensor
 from torchrl.data import Composite
 from torchrl.envs import TensorDictPrimer
 
@@ -13,10 +16,22 @@ class Preprocessor(KeyedModule):
     """Replaces a task's observation with the entries of ``layout``, and stacks their frames.
 
     It also takes those entries themselves, as :func:`make_env` gives them without a frame stack.
+
+    Args:
+        layout: of the env in training.
+        hidden: by entry, the numbers that the agent ignores. A vector may come without them.
     """
 
-    def __init__(self, layout: ObservationLayout) -> None:
+    needed: Tensor | None
+
+    def __init__(
+        self, layout: ObservationLayout, hidden: Mapping[NestedKey, Tensor] | None = None
+    ) -> None:
         super().__init__(None)
+        mask, entry = (hidden or {}).get("observation"), layout.entries[0]
+        plain = mask is not None and len(entry.shape) == len(entry.leaves) == 1
+        needed = (~mask[-entry.shape[0] :]).nonzero()[:, 0] if plain and mask is not None else None
+        self.register_buffer("needed", needed, persistent=False)
         self.layout = layout
         stacked = layout.entries if layout.frame_stack > 1 else ()
         self.histories = {each.key: unravel_key(("frame_history", *each.name)) for each in stacked}
@@ -33,6 +48,16 @@ class Preprocessor(KeyedModule):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         first = tensordict.get(self.tensor_keys.is_init, None)
+        given = tensordict.get("observation", None)
+        if (
+            self.needed is not None
+            and isinstance(given, Tensor)
+            and given.shape[-1:] == self.needed.shape
+        ):
+            whole = given.new_zeros(*given.shape[:-1], *self.layout.entries[0].shape)
+            tensordict = tensordict.copy().set(
+                "observation", whole.index_copy(-1, self.needed, given)
+            )
         frames = self.layout.read(
             tensordict, tensordict.shape if first is None else first.shape[:-1]
         )

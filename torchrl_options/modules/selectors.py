@@ -1,6 +1,6 @@
 """Policies over options. A selector is any TensorDictModule that writes ``option_probs``.
 
-Both honour ``option_mask``, the initiation set, where the input has one.
+Each honours ``option_mask``, the initiation set, where the input has one.
 """
 
 import torch
@@ -84,6 +84,55 @@ class SoftmaxSelector(KeyedModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
         mask = tensordict.get(keys.option_mask, None)
-        logits = self.logits(tensordict[keys.features])
+        logits = self.scores(tensordict[keys.features])
+        log_probs = functional.floored_log_softmax(logits, mask=mask)
+        return tensordict.set(keys.option_probs, log_probs.exp())
+
+    def scores(self, features: Tensor) -> Tensor:
+        """The logits of the options, ``[*batch, K]``."""
+        return self.logits(features)
+
+
+class InterestSelector(SoftmaxSelector):
+    """A softmax that each option's learned interest in the state weighs (Khetarpal et al. 2020).
+
+    The interest I(s, ω), a sigmoid, is a soft initiation set: μ_I(ω | s) ∝ I(s, ω) μ(ω | s).
+
+    Examples:
+        >>> InterestSelector(8, num_options=2).interest(torch.zeros(8)).detach()
+        tensor([0.5000, 0.5000])
+    """
+
+    def __init__(self, in_features: int, num_options: int, *, keys: Keys | None = None) -> None:
+        super().__init__(in_features, num_options, keys=keys)
+        self.interest_logits = orthogonal(nn.Linear(in_features, num_options), HEAD_GAIN)
+
+    def interest(self, features: Tensor) -> Tensor:
+        """I(s, ω), ``[*batch, K]``."""
+        return self.interest_logits(features).sigmoid()
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.logits(features) + nn.functional.logsigmoid(self.interest_logits(features))
+
+
+class UniformSelector(KeyedModule):
+    """Draws evenly among the options that may start.
+
+    Examples:
+        >>> from tensordict import TensorDict
+        >>> UniformSelector(2)(TensorDict(features=torch.zeros(8)))["option_probs"]
+        tensor([0.5000, 0.5000])
+    """
+
+    def __init__(self, num_options: int, *, keys: Keys | None = None) -> None:
+        super().__init__(keys)
+        self.num_options = num_options
+        self.in_keys = [self.tensor_keys.features]
+        self.out_keys = [self.tensor_keys.option_probs]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        keys, features = self.tensor_keys, tensordict[self.tensor_keys.features]
+        logits = features.new_zeros(*features.shape[:-1], self.num_options)
+        mask = tensordict.get(keys.option_mask, None)
         log_probs = functional.floored_log_softmax(logits, mask=mask)
         return tensordict.set(keys.option_probs, log_probs.exp())

@@ -3,6 +3,7 @@
 from tensordict import TensorDictBase
 from torch import nn
 
+from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
 from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, orthogonal
 
@@ -27,3 +28,30 @@ class Termination(KeyedModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
         return tensordict.set(keys.termination, self.logits(tensordict[keys.features]).sigmoid())
+
+
+class ConstantTermination(KeyedModule):
+    """Writes ``termination``: every option ends with one ``probability``, in any state.
+
+    Examples:
+        >>> import torch
+        >>> from tensordict import TensorDict
+        >>> ConstantTermination(0.25, 2)(TensorDict(features=torch.zeros(8)))["termination"]
+        tensor([0.2500, 0.2500])
+    """
+
+    def __init__(self, probability: float, num_options: int, *, keys: Keys | None = None) -> None:
+        super().__init__(keys)
+        if not 0 <= probability <= 1:
+            raise UsageError(
+                f"termination must be a probability, got {probability}. For a number of steps, "
+                "give each Option its own."
+            )
+        self.probability, self.num_options = probability, num_options
+        self.in_keys = [self.tensor_keys.features]
+        self.out_keys = [self.tensor_keys.termination]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        features = tensordict[self.tensor_keys.features]
+        constant = features.new_full((*features.shape[:-1], self.num_options), self.probability)
+        return tensordict.set(self.tensor_keys.termination, constant)

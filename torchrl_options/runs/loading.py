@@ -151,7 +151,8 @@ def _with_preprocessor(trained: OptionAgent) -> OptionAgent:
         return trained
     own: dict[str, Any] = dict(trained.named_children())
     del own["execution"]
-    agent = OptionAgent(preprocessor=Preprocessor(layout), **own)
+    hidden = own["blinkers"].hidden if "blinkers" in own else None
+    agent = OptionAgent(preprocessor=Preprocessor(layout, hidden), **own)
     agent.repeatable, agent.recipe = trained.repeatable, trained.recipe
     return agent
 

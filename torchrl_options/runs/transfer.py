@@ -8,6 +8,7 @@ from torch import Tensor
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OPTION_PARTS, OptionAgent
 from torchrl_options.objectives.loss import AgentLoss
+from torchrl_options.runs.widening import widened
 
 _SCHEDULES = ("selector.epsilon", "selector.frames")  # they follow the new run's settings
 _SPREAD = 0.01  # options that start equal would get no Hellinger gradient
@@ -27,7 +28,8 @@ def take_options(source: str, states: Mapping[str, Any], agent: OptionAgent) -> 
     except RuntimeError as error:
         raise UsageError(
             f"The options of {source} do not fit this run. Keep its observations, actions, "
-            "encoder, number of options and agent.shared_heads."
+            "encoder, number of options and agent.shared_heads. For a task with further entries, "
+            f"use agent.options=[{{policy: {source}, index: 0}}, ...]."
         ) from error
 
 
@@ -38,7 +40,8 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
     its own starts with a copy of the shared one. Parts that the source lacks stay as they are.
     """
     agent = loss.agent
-    stored, weights = within_own_bounds(agent, states["agent"]), agent.state_dict()
+    stored = widened(within_own_bounds(agent, states["agent"]), states["recipe"], agent)
+    weights = agent.state_dict()
     copies = agent.num_options if states["recipe"]["arguments"]["num_options"] == 1 else 1
     parts = {key.split(".")[0] for key in stored}
     if "normalizer" in parts and agent.normalizer is None:
@@ -56,8 +59,8 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
             value = _for_each_option(value, own, copies)
         if value is None or value.shape != own.shape:
             raise UsageError(
-                f"The weights of {source} do not fit this run, at {key}. The task may differ, but "
-                "keep the sizes of its observations and actions, and the agent's settings."
+                f"The weights of {source} do not fit this run, at {key}. The task may differ and "
+                "add entries, but keep the sizes of the others, the actions and the agent's settings."
             )
         weights[key] = value
     agent.load_state_dict(weights)

@@ -28,6 +28,7 @@ from torchrl_options.training import plan
 _OF_THE_TASK = (
     *("encoder", "value_encoder", "policy", "critic", "hidden_sizes", "width", "recurrent"),
     *("min_prob", "state_dependent_scale", "initial_log_scale", "shared_encoder", "group"),
+    *("ignore", "entries"),
 )
 
 
@@ -62,7 +63,7 @@ def _can_be_unused(key: str) -> bool:
     if section == "agent":
         return name not in (*_OF_THE_TASK, "options")
     return section.endswith(OPTIMIZER_SUFFIX) or (
-        section in ("loss", "update") and name != "chunk_size"
+        section in ("loss", "update") and name not in ("chunk_size", *_OF_THE_TASK)
     )
 
 

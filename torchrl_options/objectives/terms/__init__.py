@@ -10,6 +10,8 @@ from torchrl_options.objectives.terms.choice import (
     TargetDuration,
     TerminationGradient,
 )
+from torchrl_options.objectives.terms.discovery import SkillClassifier, SkillDistance, SkillReward
+from torchrl_options.objectives.terms.every_option import EveryOptionGradient, EveryOptionRegression
 from torchrl_options.objectives.terms.features import (
     AdvantagePrediction,
     OrderInvariance,
@@ -23,6 +25,8 @@ __all__ = [
     "AdvantagePrediction",
     "ChoiceGradient",
     "EntropyBonus",
+    "EveryOptionGradient",
+    "EveryOptionRegression",
     "HellingerBonus",
     "HighLevelGradient",
     "OccupancyBalance",
@@ -32,6 +36,9 @@ __all__ = [
     "PolicyGradient",
     "SelectorEntropy",
     "SelectorGradient",
+    "SkillClassifier",
+    "SkillDistance",
+    "SkillReward",
     "TargetDuration",
     "Term",
     "TerminationGradient",

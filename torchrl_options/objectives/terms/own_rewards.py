@@ -11,8 +11,7 @@ from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.terms.base import Term
-
-LONGEST_HORIZON = 1000.0  # in steps, for the scale of a reward that is neither discounted nor ends
+from torchrl_options.objectives.terms.return_scale import ReturnScale
 
 
 class OwnRewards(Term):
@@ -33,13 +32,11 @@ class OwnRewards(Term):
     name, phase = "own_critic", "value"
     in_keys, out_keys = (), ("loss_own_critic", "own_reward")
     settings: ClassVar = {"critic_coeff": "coeff"}
-    sums: Tensor
 
     def __init__(self, agent: OptionAgent, coeff: float = 0.5) -> None:
         super().__init__(coeff)
         self.scaled = True
-        # For each option: its steps, its rewards, their squares, and its returns' endings.
-        self.register_buffer("sums", torch.zeros(agent.num_options, 4))
+        self.scale = ReturnScale(agent.num_options)
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         arrival = _arrival(outputs, batch.previous_option)
@@ -54,7 +51,7 @@ class OwnRewards(Term):
         ended = rollout.terminated | (reached > 0)
         reward = agent.own_rewards(steps)
         running = functional.one_hot(policy, agent.num_options).to(reward.dtype)
-        scale = self._scales(rollout, running, reward, ended)[policy] if self.scaled else 1.0
+        scale = self.scale(rollout, running, reward, ended)[policy] if self.scaled else 1.0
         target = functional.option_lambda_return(
             reward / scale,
             next_value,
@@ -81,17 +78,6 @@ class OwnRewards(Term):
             "loss_own_critic": self.coeff * error.where(own, 0.0),
             "own_reward": batch.own_reward.where(own, torch.nan),
         }
-
-    def _scales(self, rollout: Batch, running: Tensor, reward: Tensor, ended: Tensor) -> Tensor:
-        """The root mean square that each return would have, if its rewards were independent."""
-        columns = torch.stack(
-            [torch.ones_like(reward), reward, reward.square(), ended.to(reward)], -1
-        )
-        self.sums += rollout.mean(running[..., None] * columns[..., None, :])
-        mean, square, ending = (self.sums[:, 1:] / self.sums[:, :1].clamp(min=1e-12)).unbind(-1)
-        horizon = (1 - rollout.targets.gamma * (1 - ending)).clamp(min=1 / LONGEST_HORIZON) ** -1
-        scale = ((mean * horizon).square() + square * horizon / 2).sqrt()
-        return scale.where(scale > 0, 1.0)
 
 
 def _arrival(outputs: AgentPass, option: Tensor) -> Tensor:

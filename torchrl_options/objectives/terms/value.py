@@ -27,9 +27,12 @@ class ValueRegression(Term):
         self.clip = clip
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        value, target = outputs.value_of(batch.option, batch.option_started), batch.value_target
+        value = outputs.value_of(batch.option, batch.option_started)
+        old_value = value if self.clip is None else batch.old_value
+        return {"loss_critic": self.coeff * self.error(value, old_value, batch.value_target)}
+
+    def error(self, value: Tensor, old_value: Tensor, target: Tensor) -> Tensor:
+        """The squared error, clipped if the term is."""
         if self.clip is None:
-            error = functional.squared_error(value, target)
-        else:
-            error = functional.clipped_squared_error(value, batch.old_value, target, self.clip)
-        return {"loss_critic": self.coeff * error}
+            return functional.squared_error(value, target)
+        return functional.clipped_squared_error(value, old_value, target, self.clip)
