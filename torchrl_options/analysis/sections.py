@@ -204,7 +204,7 @@ def choice_matters(scores: Mapping[str, Tensor]) -> Iterator[Section]:
         {
             "options chosen by": name,
             "mean return": each.mean().item(),
-            "95% interval": " to ".join(map(format_cell, mean_interval(each.tolist()) or [None])),
+            "95% interval": " to ".join(map(format_cell, mean_interval(each.tolist()) or ())),
             "games": len(each),
         }
         for name, each in scores.items()

@@ -42,7 +42,7 @@ def find_columns(
     Returns:
         Boolean masks in the shapes of one env's entries. They cover every frame of a stack.
     """
-    known, masks = named_places(entries, layout), {}
+    known, masks = named_places(entries, layout), dict[NestedKey, Tensor]()
     for name in [names] if isinstance(names, str) else names:
         parts = _PICK.fullmatch(str(name).strip())
         whole, index, start, stop = parts.groups() if parts else (name, None, None, None)

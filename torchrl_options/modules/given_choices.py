@@ -71,7 +71,7 @@ class GivenTermination(GivenPart):
         # Only the previous option's column counts, so one clock serves them all.
         ends: Tensor = (steps[..., None] >= self.durations).to(view.dtype)
         learned = tensordict[keys.termination] if self.any_learned else ends.new_zeros(shape)
-        columns = list(learned.where(self.durations == 0, ends).unbind(-1))
+        columns: list[Tensor] = list(learned.where(self.durations == 0, ends).unbind(-1))
         reached = list(ends.new_zeros(shape, dtype=torch.bool).unbind(-1))
         for k, option in enumerate(self.options):
             if callable(option.termination):

@@ -131,7 +131,8 @@ class UniformSelector(KeyedModule):
         self.out_keys = [self.tensor_keys.option_probs]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        keys, features = self.tensor_keys, tensordict[self.tensor_keys.features]
+        keys = self.tensor_keys
+        features: Tensor = tensordict[keys.features]
         logits = features.new_zeros(*features.shape[:-1], self.num_options)
         mask = tensordict.get(keys.option_mask, None)
         log_probs = functional.floored_log_softmax(logits, mask=mask)

@@ -1,7 +1,7 @@
 """When options end."""
 
 from tensordict import TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
@@ -52,6 +52,6 @@ class ConstantTermination(KeyedModule):
         self.out_keys = [self.tensor_keys.termination]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        features = tensordict[self.tensor_keys.features]
+        features: Tensor = tensordict[self.tensor_keys.features]
         constant = features.new_full((*features.shape[:-1], self.num_options), self.probability)
         return tensordict.set(self.tensor_keys.termination, constant)

@@ -60,7 +60,7 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
         if value is None or value.shape != own.shape:
             raise UsageError(
                 f"The weights of {source} do not fit this run, at {key}. The task may differ and "
-                "add entries, but keep the sizes of the others, the actions and the agent's settings."
+                "add entries, but keep the sizes of the others and the agent's settings."
             )
         weights[key] = value
     agent.load_state_dict(weights)

@@ -34,7 +34,7 @@ def widened(
     old, new = (torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True))
     fitted, own = dict(weights), agent.state_dict()
     firsts = {key.partition(".")[0]: key for key in reversed([*weights]) if key.endswith("weight")}
-    for key in {firsts.get("encoder"), firsts.get("value_encoder")} & fitted.keys():
+    for key in (firsts[part] for part in ("encoder", "value_encoder") if part in firsts):
         fitted[key] = weights[key].new_zeros(len(weights[key]), after[0])
         fitted[key][:, new] = weights[key][:, old]
     for key in (key for key in weights if key.startswith("normalizer.") and key in own):

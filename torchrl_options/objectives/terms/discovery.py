@@ -72,7 +72,9 @@ class SkillReward(Term):
         agent, steps = rollout.agent, rollout.tensordict
         for name, states in [("before", steps), ("after", agent.next_states(steps))]:
             seen = AgentPass(agent, states).standardized
-            parts = [seen[key].reshape(*steps.shape, -1).to(agent.unit) for key in self.read]
+            parts: list[Tensor] = [
+                seen[key].reshape(*steps.shape, -1).to(agent.unit) for key in self.read
+            ]
             rollout.write(**{f"skill_{name}": torch.cat(parts, -1)[..., self.columns]})
         own = self.reward(rollout)
         return own / self.scale(rollout, torch.ones_like(own)[..., None], own, rollout.terminated)
