@@ -1,0 +1,1 @@
+"""Writes an agent as a program that runs without this library."""
