@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 from torchrl_options import load_agent
 from torchrl_options.analysis.style import color
+from torchrl_options.cli.commands import describe
 from torchrl_options.cli.main import main
 
 SMALL = ["num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "eval_episodes=2"]
@@ -138,6 +139,13 @@ def test_evaluate_refuses_bad_input(tmp_path, argument, message, capsys, monkeyp
     assert main(["evaluate", str(tmp_path), argument]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.glob("*.mp4"))
+
+
+def test_the_use_of_64_options_fits_in_a_sentence():
+    use = [{7: 0.25, 63: 0.75}.get(k, 0.0) for k in range(64)]
+    result = {"eval_return": 1, "eval_returns": [1], "eval_interval": None, "eval_length": 1}
+    sentence = describe(result | {"option_use": use, "hellinger": 0})
+    assert "use 75% by option 63, 25% by option 7, with 2 of 64 in use;" in sentence
 
 
 def test_compare_groups_a_sweep(tmp_path):

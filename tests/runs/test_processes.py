@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -27,6 +28,13 @@ RUNS = {
 COMMON = "num_envs=4 log_every=64 checkpoint_every=64 eval_episodes=4 threads=1 device=cpu"
 
 
+def _saving(run_dir):
+    """The folders in which a checkpoint is being written."""
+    with suppress(FileNotFoundError):
+        return {path.parent for path in run_dir.glob("checkpoints/.partial-*/.checkpoint-*")}
+    return set()
+
+
 @pytest.mark.parametrize("algo", RUNS)
 def test_after_twenty_kills_a_run_ends_exactly_as_an_unbroken_one(tmp_path, algo):
     settings = f"algo={algo} {RUNS[algo]} {COMMON}".split()
@@ -40,16 +48,16 @@ def test_after_twenty_kills_a_run_ends_exactly_as_an_unbroken_one(tmp_path, algo
     for kill in range(KILLS):
         begun = (broken / "config.json").exists()
         arguments = [f"resume={broken}"] if begun else [*settings, f"run_dir={broken}"]
-        old = set(broken.glob("checkpoints/.checkpoint-*"))
+        old = _saving(broken)
         process = context.Process(target=main, args=[["train", *arguments]])
         process.start()
         if kill % 4:
-            wait_for(lambda old=old: set(broken.glob("checkpoints/.checkpoint-*")) - old)
+            wait_for(lambda old=old: _saving(broken) - old)
         time.sleep(chance.uniform(0, 0.01 if kill % 4 == 1 else 0.2))
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-        during_save += bool(set(broken.glob("checkpoints/.checkpoint-*")) - old)
+        during_save += bool(_saving(broken) - old)
     assert during_save >= 3
     assert checkpoints.list_checkpoints(broken)
 
@@ -59,7 +67,10 @@ def test_after_twenty_kills_a_run_ends_exactly_as_an_unbroken_one(tmp_path, algo
         assert tro.read_metrics(broken).get(name) == tro.read_metrics(whole).get(name)
     rows = [(run / "metrics.csv").read_text().splitlines() for run in (broken, whole)]
     assert [row.split(",")[:2] for row in rows[0]] == [row.split(",")[:2] for row in rows[1]]
-    assert len(list((broken / "checkpoints").iterdir())) == 2
+    kept = [
+        sorted(path.name for path in (run / "checkpoints").iterdir()) for run in (broken, whole)
+    ]
+    assert kept[0] == kept[1]
 
 
 @pytest.mark.parametrize("fault", ["ctrl-c", "kill the run", "kill a worker"])

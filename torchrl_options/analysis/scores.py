@@ -1,6 +1,8 @@
 """Summaries of returns, across episodes, seeds and tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +49,38 @@ def interquartile_mean(scores_by_task: Sequence[Sequence[float]]) -> tuple[float
     resampled = np.hstack([rng.choice(runs, (RESAMPLES, len(runs))) for runs in scores_by_task])
     low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
     return float(trim_mean(np.concatenate(scores_by_task), 0.25)), float(low), float(high)
+
+
+def probability_of_improvement(
+    scores_by_task: Sequence[Sequence[float]], baseline_by_task: Sequence[Sequence[float]]
+) -> tuple[float, float, float]:
+    """The chance that a run beats one of the baseline on a task (Agarwal et al. 2021).
+
+    Args:
+        scores_by_task: each task's scores, one for each run.
+        baseline_by_task: those of the baseline, on the same tasks.
+
+    Returns:
+        The mean over tasks, in which a tie counts as half; and its 95% bootstrap interval.
+    """
+    rng, chances, resampled = np.random.default_rng(0), [], []
+    for ours, theirs in zip(scores_by_task, baseline_by_task, strict=True):
+        wins = (np.sign(np.subtract.outer(ours, theirs)) + 1) / 2
+        rows, columns = (rng.multinomial(n, [1 / n] * n, RESAMPLES) for n in wins.shape)
+        chances.append(wins.mean())
+        resampled.append((rows @ wins * columns).sum(1) / wins.size)
+    low, high = np.percentile(np.mean(resampled, 0), [2.5, 97.5])
+    return float(np.mean(chances)), float(low), float(high)
+
+
+def final_score(
+    metric: str, summary: Mapping[str, Any], metrics: Mapping[str, Mapping[int, float]]
+) -> float | None:
+    """A finished run's ``metric``: its summary's entry, else the last logged value, else None."""
+    if metric in summary:
+        return float(summary[metric]) if isinstance(summary[metric], Real) else None
+    curve = metrics.get(metric)
+    return curve[max(curve)] if curve else None
 
 
 def procgen_normalized(game: str, score: float) -> float:

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchrl_options import plugins
+from torchrl_options import files
 from torchrl_options.analysis import evaluation, watching
-from torchrl_options.cli.settings import read_settings
+from torchrl_options.cli.settings import read_settings, take
 from torchrl_options.errors import UsageError
-from torchrl_options.runs import folder
-from torchrl_options.runs.compose import stored_config
-from torchrl_options.runs.config import BOOKKEEPING, flatten
-from torchrl_options.runs.metrics_log import read_metrics
+from torchrl_options.runs import loading, retention
+from torchrl_options.runs.compose import check_stored, stored_config
+from torchrl_options.runs.config import flatten
 from torchrl_options.runs.stored_run import StoredRun
 
 VIDEO_STEPS = 3000
+LISTED_OPTIONS = 16  # of more, a sentence names only the most used
 
 
 @dataclass
@@ -29,6 +29,7 @@ class TaskChanges:
 class EvaluateSettings:
     """What ``evaluate`` takes after the run's folder."""
 
+    checkpoint: str | None = None
     episodes: int = 100
     option: int | None = None
     greedy: bool = False
@@ -46,24 +47,39 @@ class EvaluateSettings:
 class ReportSettings:
     """What ``report`` takes beside the runs' folders."""
 
+    checkpoint: str | None = None
     position: list[str] | None = None
 
 
+@dataclass
+class ExportSettings:
+    """What ``export`` takes after the run's folder, beside ``out``."""
+
+    checkpoint: str | None = None
+    greedy: bool = False
+    noise: bool = True
+
+
 def evaluate(arguments: Sequence[str], trust: bool) -> int:
-    run_dir, settings = Path(arguments[0]), read_settings(EvaluateSettings, arguments[1:])
+    settings = read_settings(EvaluateSettings, arguments[1:])
+    run_dir, checkpoint = retention.run_and_checkpoint(arguments[0], settings.checkpoint)
     changes = flatten(settings.task.options, "task.options.")
     changes |= {"seed": settings.seed, "device": settings.device}
     config = stored_config(run_dir, changes)
-    plugins.check_trust(config.named_code(), trust)
-    run = StoredRun(run_dir, config, trust)
+    check_stored(config, trust, list(changes.values()))
+    run = StoredRun(run_dir, config, trust, checkpoint)
     if settings.video:
         from torchrl_options.analysis.video import write_video
 
         name = "video" if settings.option is None else f"video-option{settings.option}"
-        with run.env(1, detailed=True, render=True) as env, evaluation.acting(settings.greedy):
-            frames = watching.film(run.agent, env, settings.option, VIDEO_STEPS)
-            write_video(run_dir / f"{name}.mp4", frames)
-        print(f"Video: {run_dir / name}.mp4")
+        path = run_dir / f"{name}{run.suffix}.mp4"
+        with (
+            run.env(1, detailed=True, render=True) as env,
+            evaluation.acting(settings.greedy),
+            files.replacing(path) as written,
+        ):
+            write_video(written, watching.film(run.agent, env, settings.option, VIDEO_STEPS))
+        print(f"Video: {path}")
     with run.env(min(config.num_envs, settings.episodes)) as env:
         result = evaluation.evaluate(
             run.agent, env, settings.episodes, option=settings.option, greedy=settings.greedy
@@ -73,52 +89,44 @@ def evaluate(arguments: Sequence[str], trust: bool) -> int:
 
 
 def report(arguments: Sequence[str], trust: bool) -> int:
-    words = [word for word in arguments if word.startswith("position=")]
-    position = read_settings(ReportSettings, words).position
-    for run_dir in arguments:
-        if run_dir not in words:
-            report_run(Path(run_dir), trust, position)
+    places = [word for word in arguments if "=" not in word or Path(word).expanduser().exists()]
+    settings = read_settings(ReportSettings, [word for word in arguments if word not in places])
+    if not places:
+        raise UsageError("Name the folder of a run to report on.")
+    for place in places:
+        run_dir, checkpoint = retention.run_and_checkpoint(place, settings.checkpoint)
+        check_stored(stored_config(run_dir), trust)
+        report_run(run_dir, trust, settings.position, checkpoint)
     return 0
 
 
-def compare(arguments: Sequence[str]) -> int:
-    from torchrl_options.analysis import comparison
-    from torchrl_options.analysis.page import format_cell, write_page
+def export(arguments: Sequence[str], trust: bool) -> int:
+    from torchrl_options.exporting.formats import check_format, export_agent
 
-    outs = [word.removeprefix("out=") for word in arguments if word.startswith("out=")]
-    page = Path(outs[-1] if outs else "comparison.html").expanduser()
-    if page.suffix != ".html":
-        raise UsageError(f"out must name an .html file, got {page}.")
-    runs = []
-    for run_dir in folder.find_runs(Path(w) for w in arguments if not w.startswith("out=")):
-        config = stored_config(run_dir)
-        ignored = {"algo", "algorithm", "env", "seed", *BOOKKEEPING}
-        settings = {
-            name: value for name, value in flatten(config.to_plain()).items() if name not in ignored
-        }
-        results = read_metrics(run_dir), folder.read_summary(run_dir)
-        runs.append(comparison.RunResult(config.algo, config.env, config.seed, settings, *results))
-    groups = comparison.group_runs(runs)
-    for row in comparison.score_table(groups):
-        score = f"{format_cell(row['mean'])} ± {format_cell(row['deviation'])}"
-        print(f"{row['task']}  {row['runs']}  {score}  (seeds: {row['seeds']})")
-    counted = sum(map(len, groups.values()))
-    overview = f"{counted} runs in {len(groups)} groups"
-    if counted < len(runs):
-        overview += f"; left out {len(runs) - counted} that repeat another's settings and seed"
-    print(overview)
-    print(f"Comparison: {write_page(page, 'Comparison', overview, comparison.sections(groups))}")
+    outs, words = take(arguments[1:], "out")
+    settings = read_settings(ExportSettings, words)
+    if not outs:
+        raise UsageError("Name the file to write, as in out=agent.onnx or out=agent.pt2.")
+    paths = [check_format(out) for out in outs]
+    source = Path(arguments[0]).expanduser()
+    if settings.checkpoint is not None:
+        source = retention.choose_checkpoint(source, settings.checkpoint)
+    agent = loading.load_agent(source, trust=trust)
+    for path in paths:
+        interface = export_agent(agent, path, greedy=settings.greedy, noise=settings.noise)
+        print(f"{interface}\nExported: {path}")
     return 0
 
 
-def report_run(run_dir: Path, trust: bool, position: Sequence[str] | None = None) -> None:
-    """Write a run's report, and print where."""
+def report_run(
+    run_dir: Path, trust: bool, position: Sequence[str] | None = None, checkpoint: str | None = None
+) -> None:
+    """Write the report of a run whose config the user has given or allowed, and print where."""
     # Matplotlib and scikit-learn take seconds to import, which training should not wait for.
     from torchrl_options.runs.report import write_run_report
 
-    config = stored_config(run_dir)
-    plugins.check_trust(config.named_code(), trust)
-    print(f"Report: {write_run_report(run_dir, config, trust, position)}")
+    page = write_run_report(run_dir, stored_config(run_dir), trust, position, checkpoint)
+    print(f"Report: {page}")
 
 
 def describe(result: dict) -> str:
@@ -130,6 +138,14 @@ def describe(result: dict) -> str:
     if "success_rate" in result:
         text += f"; success rate {result['success_rate']:.0%}"
     if len(result["option_use"]) > 1:
-        use = " ".join(f"{share:.0%}" for share in result["option_use"])
+        use = _describe_use(result["option_use"])
         text += f"; option use {use}; Hellinger distance {result['hellinger']:.2f}"
     return text + "."
+
+
+def _describe_use(shares: Sequence[float]) -> str:
+    if len(shares) <= LISTED_OPTIONS:
+        return " ".join(f"{share:.0%}" for share in shares)
+    used = sorted((k for k, share in enumerate(shares) if share), key=lambda k: -shares[k])
+    most = ", ".join(f"{shares[k]:.0%} by option {k}" for k in used[:3])
+    return f"{most}, with {len(used)} of {len(shares)} in use"

@@ -20,10 +20,19 @@ tasks:      an id of Gymnasium, MiniGrid, Gymnasium-Robotics or EnvPool, <module
             <module>:<function>, envpool/<id>, procgen/<game>, FourRooms, Corridor
 settings of train:
             seed, total_frames, num_envs, rollout_length, run_dir, backend, device,
-            precision, threads, logger, init_from, options_from, and nested ones
-            such as agent.num_options or loss.hellinger_coeff (--cfg lists them all)
+            precision, threads, logger, keep_last, keep_best, init_from, options_from,
+            checkpoint, and nested ones such as agent.num_options or
+            loss.hellinger_coeff (--cfg lists them all)
 settings of evaluate:
-            episodes, option, greedy, video, seed, device, task.options.<name>
+            checkpoint, episodes, option, greedy, video, seed, device, task.options.<name>
+settings of report:
+            checkpoint, position
+settings of compare:
+            out (.html, .pdf, .svg, .png, .tex or .csv), metric, direction, baseline,
+            checkpoint
+settings of export:
+            out (.onnx or .pt2), checkpoint, greedy, noise
+checkpoint: best, a frame count or a file; by default the newest
 
 examples:
   torchrl-options train algo=oc_hd env=Hopper-v5 seed=0 total_frames=2e6 run_dir=runs/hopper
@@ -32,18 +41,22 @@ examples:
   torchrl-options train algo=idaac env=procgen/bigfish
   torchrl-options train --multirun algo=oc,oc_hd env=CartPole-v1 seed=0,1,2 run_dir=runs/sweep
   torchrl-options train --multirun seed=0,1,2 threads=1 hydra/launcher=joblib
+  torchrl-options train --multirun hydra/sweeper=optuna 'loss.gamma=interval(0.9,0.999)'
   torchrl-options train my_settings.yaml seed=1
   torchrl-options train resume=runs/hopper
   torchrun --standalone --nproc-per-node=2 -m torchrl_options train algo=ppo env=Hopper-v5
   torchrl-options evaluate runs/hopper episodes=100 option=2 video=true
   torchrl-options report runs/hopper
   torchrl-options compare runs/sweep out=sweep.html
+  torchrl-options compare runs/sweep metric=train_length out=figure.pdf out=table.tex
+  torchrl-options export runs/hopper checkpoint=best out=agent.onnx
 """
 COMMANDS = {
     "train": ("train an agent", "FILE.yaml key=value"),
-    "evaluate": ("play a run's newest agent and print its return", "RUN_DIR key=value"),
-    "report": ("write report.html in each run's folder", "RUN_DIR position=[x,y]"),
-    "compare": ("compare the runs in these folders", "FOLDER"),
+    "evaluate": ("play a run's agent and print its return", "RUN_DIR key=value"),
+    "report": ("write report.html in each run's folder", "RUN_DIR key=value"),
+    "compare": ("compare the runs in these folders", "FOLDER key=value"),
+    "export": ("write a run's agent for ONNX or torch.export", "RUN_DIR out=FILE key=value"),
 }
 
 
@@ -97,5 +110,6 @@ def reported(function: Callable[..., int], *arguments: Any, **settings: Any) -> 
 
 def _run(name: str, arguments: Sequence[str], **flags: bool) -> int:
     # Importing torch takes seconds, which --help must not wait for.
-    module = import_module(f"torchrl_options.cli.{'train' if name == 'train' else 'commands'}")
+    own_file = name in ("train", "compare")
+    module = import_module(f"torchrl_options.cli.{name if own_file else 'commands'}")
     return getattr(module, name)(arguments, **flags)

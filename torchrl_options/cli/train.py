@@ -1,78 +1,64 @@
 """The command that starts or continues a run or a sweep."""
 
-import errno
 import os
-import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
-from omegaconf import OmegaConf
-
-from torchrl_options.cli import launch, sweeps
-from torchrl_options.cli.commands import describe, report_run
-from torchrl_options.cli.main import INTERRUPTED, reported
+from torchrl_options.cli import launch, search, sweeps
+from torchrl_options.cli.jobs import how_to_go_on, run_among_others, run_job
+from torchrl_options.cli.main import INTERRUPTED
+from torchrl_options.cli.saved_settings import as_yaml
+from torchrl_options.cli.settings import take
 from torchrl_options.errors import UsageError
-from torchrl_options.runs import folder, loop
+from torchrl_options.runs import folder
+from torchrl_options.runs.loop import Interrupted
 
 
 def train(arguments: Sequence[str], multirun: bool, report: bool, cfg: bool, trust: bool) -> int:
-    launcher = [argument for argument in arguments if launch.is_hydra_override(argument)]
-    if launcher and not multirun:
-        raise UsageError(f"{launcher[0]} applies to sweeps. Add --multirun.")
-    if launcher and "LOCAL_RANK" in os.environ:
-        raise UsageError("A launcher starts its own processes. Use it without torchrun.")
-    jobs = sweeps.plan_jobs([word for word in arguments if word not in launcher], multirun, trust)
+    overrides = [argument for argument in arguments if launch.is_hydra_override(argument)]
+    if overrides and not multirun:
+        raise UsageError(f"{overrides[0]} applies to sweeps. Add --multirun.")
+    if overrides and "LOCAL_RANK" in os.environ:
+        raise UsageError("A launcher or sweeper starts its own runs. Use it without torchrun.")
+    metrics, words = take([word for word in arguments if word not in overrides], "metric")
+    launcher = launch.Launcher(overrides) if overrides else None
+    if launcher is not None and launcher.searches:
+        if cfg:
+            raise UsageError("A search chooses its settings as it goes, so --cfg cannot list them.")
+        return search.Search(words, (metrics or ["eval_return"])[-1], report, trust).run(launcher)
+    if metrics:
+        raise UsageError("metric is what a search optimises. Add --multirun hydra/sweeper=optuna.")
+    jobs = sweeps.plan_jobs(words, multirun, trust)
     if cfg:
-        print(*(OmegaConf.to_yaml(job.config.to_plain()) for job in jobs), sep="---\n")
+        print(*(as_yaml(job.config) for job in jobs), sep="---\n")
         return 0
-    folders = [folder.run_dir_of(job.config) for job in jobs]
-    for job, run_dir in zip(jobs, folders, strict=True):
-        job.config.run_dir = str(run_dir)
+    for job in jobs:
+        job.config.run_dir = str(folder.run_dir_of(job.config))
     if not multirun:
-        return _train(jobs[0], report, trust)
-
-    def run(index: int) -> int:
-        return reported(_train, jobs[index], report, trust)
-
-    if launcher:
-        launch.launch(run, len(jobs), folders[0].parent, launcher)
-        failed = [each for each in folders if folder.read_summary(each) is None]
+        return run_job(jobs[0], report, trust)
+    if launcher is None:
+        try:
+            failed = [job for job in jobs if not run_among_others(job, report, trust)]
+        except Interrupted:
+            return INTERRUPTED
     else:
-        failed = []
-        for index, run_dir in enumerate(folders):
-            if (status := run(index)) == INTERRUPTED:
-                return status
-            failed += [run_dir] * bool(status)  # one run's fault does not hold up the others
+        stopped = launcher.launch(
+            lambda chosen, _: run_among_others(jobs[chosen["job"]], report, trust),
+            {"job": f"range({len(jobs)})"},
+            folder.run_dir_of(jobs[0].config).parent,
+            at_once=len(jobs),
+        )
+        if stopped:
+            print(f"The sweep has stopped. {how_to_go_on(jobs[0])}")
+            return INTERRUPTED
+        failed = [job for job in jobs if not _has_finished(job)]
     if failed:
-        names = ", ".join(map(str, failed))
-        raise UsageError(f"These runs did not finish: {names}. {_how_to_go_on(jobs[0])}")
+        names = ", ".join(str(job.config.run_dir) for job in failed)
+        raise UsageError(f"These runs did not finish: {names}. {how_to_go_on(jobs[0])}")
     return 0
 
 
-def _train(job: sweeps.Job, report: bool, trust: bool) -> int:
-    try:
-        summary = loop.train(job.config, resume=job.continues())
-    except loop.Interrupted:
-        if os.environ.get("RANK", "0") == "0":
-            print(f"Stopped and saved. {_how_to_go_on(job)}")
-        return INTERRUPTED
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        full = f"The disk is full. {error.strerror}. Earlier checkpoints are unharmed."
-        raise UsageError(f"{full} Free some space. {_how_to_go_on(job)}") from error
-    if summary is not None:
-        speed = f"{summary['frames_per_second']:,.0f} frames/s"
-        print(f"{describe(summary)}\nTrained at {speed}. Saved in {job.config.run_dir}")
-        if report:
-            # The user has named or allowed this config's code, but not a stored agent's own.
-            allowed = trust or bool(job.config.named_code())
-            report_run(folder.run_dir_of(job.config), allowed)
-    return 0
-
-
-def _how_to_go_on(job: sweeps.Job) -> str:
-    run_dir = folder.run_dir_of(job.config)
-    if job.in_sweep:
-        return f"To continue, repeat the command with {shlex.quote(f'run_dir={run_dir.parent}')}"
-    flag = " --trust" * bool(job.config.named_code())
-    return f"To continue: torchrl-options train {shlex.quote(f'resume={run_dir}')}{flag}"
+def _has_finished(job: sweeps.Job) -> bool:
+    with suppress(UsageError):  # which the job has printed
+        return job.result() is not None
+    return False

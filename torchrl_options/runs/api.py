@@ -69,7 +69,7 @@ def train(
 
 def _request(settings: Mapping[str, Any], algo: Any, env: Any) -> Request:
     plain = {key: plugins.describe(value) for key, value in settings.items()}
-    plain |= {key: str(Path(plain[key]).expanduser()) for key in PATHS if plain.get(key)}
+    plain |= {key: str(Path(str(plain[key])).expanduser()) for key in PATHS if plain.get(key)}
     objects = {key: value for key, value in settings.items() if _is_object(key, value)}
     for setting, holder, value in [("algo", "algorithm", algo), ("env", "env", env)]:
         if isinstance(value, str | Path):

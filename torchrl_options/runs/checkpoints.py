@@ -1,27 +1,30 @@
 """Versioned checkpoints on ``torchrl.checkpoint``: tensors and JSON, no pickles."""
 
 import errno
-import os
+import json
 import re
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
-from torchrl.checkpoint import Checkpoint, CheckpointRotation
+from torchrl.checkpoint import Checkpoint
 
+from torchrl_options import files
 from torchrl_options.errors import UsageError
 from torchrl_options.runs import folder as run_folder
 from torchrl_options.runs import migrations
 from torchrl_options.runs.migrations import FORMAT_VERSION
+from torchrl_options.runs.retention import checkpoint_path, choose_checkpoint, list_checkpoints
 
 _VERSION_KEY = "torchrl_options_format"
-_OWN_NAME = re.compile(r"checkpoint-\d{12}(\.torchrl)?")
 _DATA_FILE = re.compile(r"(manifest|value|state|meta)\.json|tensor_\d+\.memmap")
+_META_ENTRY = re.compile(r"tensor_\d+|shape|device|_type|_class|_format_version")
+_PLAIN_CLASS = "tensordict:TensorDict"
 _FAULTS_OF_THE_MACHINE = (
     *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE),
     *(errno.ENOMEM, errno.EACCES, errno.ESTALE),
@@ -43,33 +46,30 @@ class _State:
 
 
 def save_checkpoint(run_dir: Path, frames: int, states: Mapping[str, Any]) -> None:
-    """Write the ``states`` as one zip file, then drop all but the newest two."""
-    folder = _folder(run_dir)
-    folder.mkdir(exist_ok=True)
-    rotation = CheckpointRotation(folder, keep_last=2)
-    _sync(
-        rotation.save(
-            _checkpoint(states, folder), step=frames, metadata={_VERSION_KEY: FORMAT_VERSION}
-        )
-    )
+    """Write the ``states`` as the run's checkpoint at ``frames``."""
+    save_file(checkpoint_path(run_dir, frames), states)
 
 
 def save_file(path: Path, states: Mapping[str, Any]) -> Path:
     """Write the ``states`` as one zip file at ``path``, replacing any other in one step."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'agent.torchrl'}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".saving-") as staging:
-        written = Path(staging, "agent.torchrl")
+    with files.replacing(path) as written:
         _checkpoint(states, path.parent).save(written, metadata={_VERSION_KEY: FORMAT_VERSION})
-        _sync(written)
-        return written.replace(path)
+    return path
 
 
-def read_any(path: Path) -> dict[str, Any]:
-    """The states in a run's newest checkpoint, a given one, or a file of :func:`save_file`."""
+def read_any(path: Path, checkpoint: str | int | Path | None = None) -> dict[str, Any]:
+    """The states in a run's checkpoint, or in a file of :func:`save_file`.
+
+    Args:
+        path: a run's folder, or the file itself.
+        checkpoint: which of a run's: ``best``, a frame count or a file. By default the newest.
+    """
     if not path.exists():
         raise UsageError(f"There is no {path}. Give a run's folder, a checkpoint or a saved agent.")
+    if checkpoint is not None:
+        path = choose_checkpoint(path, checkpoint)
     if path.is_dir() and not (path / "manifest.json").exists():
         return read_checkpoint(path)
     try:
@@ -83,17 +83,11 @@ def read_any(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def list_checkpoints(run_dir: Path) -> list[Path]:
-    """The run's checkpoints, newest first, whether sound or not."""
-    paths = _folder(run_dir).glob("checkpoint-*")  # with any copies that the user keeps there
-    return sorted((path for path in paths if _OWN_NAME.fullmatch(path.name)), reverse=True)
-
-
 def read_checkpoint(run_dir: Path, *, tidy: bool = False) -> dict[str, Any]:
     """The states of the run's newest sound checkpoint, in the current format.
 
     Args:
-        tidy: set damaged ones aside and delete half-written ones. Only the run's owner may.
+        tidy: set damaged ones aside. Only the run's owner may.
     """
     damaged: dict[Path, str] = {}
     for path in list_checkpoints(run_dir):
@@ -108,8 +102,8 @@ def read_checkpoint(run_dir: Path, *, tidy: bool = False) -> dict[str, Any]:
             continue
         for report in damaged.values():
             warnings.warn(f"{report} Using {path.name} instead.", stacklevel=2)
-        if tidy:
-            _tidy(_folder(run_dir), list(damaged))
+        for each in damaged if tidy else ():  # left in place, it would count among those kept
+            each.replace(each.with_name(f"damaged-{each.name}"))
         return states
     if damaged:
         raise UsageError(f"{' '.join(damaged.values())} Restore one from a copy of the run.")
@@ -130,11 +124,6 @@ def _size(state: Any) -> int:
     return getattr(state, "nbytes", 0)
 
 
-def _sync(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
-
-
 def _read(path: Path, run_dir: Path) -> dict[str, Any]:
     manifest = Checkpoint.manifest(path)
     version = manifest["metadata"][_VERSION_KEY]
@@ -143,8 +132,8 @@ def _read(path: Path, run_dir: Path) -> dict[str, Any]:
             f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade torchrl_options."
         )
-    if foreign := [name for name in _file_names(path) if not _DATA_FILE.fullmatch(name)]:
-        raise ValueError(f"it holds {foreign[0]}, which is neither a tensor nor JSON")
+    if foreign := next(_foreign_parts(path), None):
+        raise ValueError(f"it holds {foreign}, which is neither a tensor nor JSON")
     with warnings.catch_warnings():
         # TensorDict warns before it unpickles anything, and so is stopped there.
         warnings.filterwarnings("error", ".*pickle")
@@ -157,20 +146,25 @@ def _read(path: Path, run_dir: Path) -> dict[str, Any]:
     return migrations.checkpoint_from_2(states) if version <= 2 else states
 
 
-def _file_names(path: Path) -> list[str]:
+def _foreign_parts(path: Path) -> Iterator[str]:
+    """Whatever could run code, or lead TensorDict to map a file outside for writing."""
     if path.is_dir():
-        files = [file for file in path.rglob("*") if file.is_symlink() or not file.is_dir()]
-        return [file.name for file in files if not file.name.startswith(".")]
+        for file in path.rglob("*"):
+            if file.is_symlink():
+                yield f"the link {file.name}"
+            elif file.is_file() and not file.name.startswith("."):
+                yield from _foreign_in(file.name, file.read_bytes)
+        return
     with ZipFile(path) as archive:
-        return [Path(name).name for name in archive.namelist()]
+        for name in archive.namelist():
+            yield from _foreign_in(Path(name).name, partial(archive.read, name))
 
 
-def _tidy(folder: Path, damaged: list[Path]) -> None:
-    for path in damaged:  # left in place, it would count as one of the two that are kept
-        path.replace(path.with_name(f"damaged-{path.name}"))
-    for path in folder.glob(".checkpoint-*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def _folder(run_dir: Path) -> Path:
-    return run_dir / "checkpoints"
+def _foreign_in(name: str, read: Callable[[], bytes]) -> Iterator[str]:
+    if not _DATA_FILE.fullmatch(name):
+        yield name
+    elif name == "meta.json":
+        meta = json.loads(read())
+        yield from (f"the entry {key!r}" for key in meta if not _META_ENTRY.fullmatch(key))
+        if meta.get("_class", _PLAIN_CLASS) != _PLAIN_CLASS:
+            yield f"the class {meta['_class']!r}"

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter, isclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from torchrl_options.algorithms.preset_files import ALGORITHMS, is_settings_file
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.modules.factory import make_agent
 from torchrl_options.objectives.loss import AgentLoss
-from torchrl_options.runs import environments, folder, validation
+from torchrl_options.runs import environments, folder, records, retention, validation
 from torchrl_options.runs.config import (
     BOOKKEEPING,
     OPTIMIZER_SUFFIX,
@@ -28,6 +28,7 @@ from torchrl_options.runs.config import (
 from torchrl_options.training.optimizers import layered
 from torchrl_options.training.plan import PHASE_FIELDS
 
+PRESETS_OF = "presets_of"  # in a file from --cfg, the algorithm whose presets it holds
 RESUMABLE = ("total_frames", "num_envs", *(name for name in BOOKKEEPING if name != "run_dir"))
 # What a run decides by itself, from its task and its precision.
 _NOT_SETTINGS = (
@@ -61,33 +62,50 @@ class Request:
         changes = {key: value for key, value in self.settings.items() if key not in PATHS}
         if resume := self.settings.get("resume"):
             config = self._resumed(Path(resume))
-            config.run_dir = resume
         else:
             source = self.settings.get("init_from") or self.settings.get("options_from")
-            config = self._from_run(Path(source), changes) if source else self._fresh(changes)
+            config = self._from_run(source, changes) if source else self._fresh(changes)
             for key in PATHS:
                 vars(config).update({key: self.settings.get(key)} if key != "resume" else {})
+        config.given = [key for key in flatten(self.settings) if key not in ("resume", "run_dir")]
         config.check()
         return config
 
     def _resumed(self, run_dir: Path) -> Config:
         changes = {key: value for key, value in self.settings.items() if key in RESUMABLE}
         config = stored_config(run_dir, changes)
-        stored, named = config.to_plain(), self._named()
-        same = flatten(stored) | {"resume": self.settings["resume"], "run_dir": str(run_dir)}
+        config.run_dir = str(run_dir)
+        same = flatten(config.to_plain()) | {"resume": self.settings["resume"]}
+        if self.settings.get("checkpoint", config.checkpoint) != config.checkpoint:
+            raise UsageError(
+                "A run resumes from its newest checkpoint, so that nothing after it is lost. To "
+                f"start from another, write init_from={run_dir} in place of resume."
+            )
         for key, value in flatten(self.settings).items():
             if key not in RESUMABLE and same.get(key, ...) != value and not self._is_object(key):
                 can = ", ".join(RESUMABLE)
                 raise UsageError(f"A resumed run keeps its {key}. It can change: {can}.")
-        plugins.check_trust([n for n in config.named_code() if n not in named], self.trust)
+        check_stored(config, self.trust, self._named())
+        if records.finished_summary(config, run_dir):
+            _refuse_changes_to_finished(config, stored_config(run_dir))
+        elif config.logger == "wandb" and "logger" not in changes:
+            raise UsageError(
+                f"{run_dir} logged to W&B, which a stored run cannot switch on by itself. Add "
+                "logger=wandb to go on with that, or logger=csv."
+            )
         config.objects = self.objects
         return config
 
-    def _from_run(self, run_dir: Path, changes: dict[str, Any]) -> Config:
+    def _from_run(self, place: str, changes: dict[str, Any]) -> Config:
         """The source's settings; or with a new ``algo``, its presets and the source's networks."""
+        run_dir, checkpoint = retention.run_and_checkpoint(place, self.settings.get("checkpoint"))
         source = stored_config(run_dir)
+        if checkpoint is not None:
+            retention.choose_checkpoint(run_dir, checkpoint)
         if changes.get("env", source.env) != source.env:
             source.task.options, source.task.wrappers = {}, []
+        if source.logger == "wandb":  # only the user may send anything there
+            source.logger = "csv"
         stored = source.to_plain()
         if "algo" in changes:
             task = {
@@ -100,8 +118,8 @@ class Request:
             if source.agent["num_options"] > 1:
                 kept["agent.num_options"] = source.agent["num_options"]
             stored = flatten(kept)
-        code = Config.from_plain(_nested(stored) if "algo" in changes else stored).named_code()
-        plugins.check_trust([name for name in code if name not in self._named()], self.trust)
+        taken = Config.from_plain(_nested(stored) if "algo" in changes else stored)
+        check_stored(taken, self.trust, self._named())
         if "algo" in changes:
             return self._fresh(stored | changes)
         return self._finished(stored, changes)
@@ -114,14 +132,14 @@ class Request:
         loss_class = _loss_class(self.objects.get("algorithm") or algo) if by_class else None
         files = [] if loss_class or algo in ALGORITHMS else preset_layers(algo, "gymnasium", "")
         own = {key: value for layer in files for key, value in flatten(layer).items()} | changes
-        task = Config.from_plain(_nested({k: v for k, v in own.items() if _is_of_task(k)}))
+        task = Config.from_plain(_nested({k: v for k, v in own.items() if is_of_task(k)}))
         task.objects = self.objects
         family, name, batch = environments.survey(task)
         for layer in preset_layers(loss_class.preset if loss_class else algo, family, name):
             if "algorithm" in layer and not plugins.is_own_class(layer["algorithm"]):
                 # The class's own defaults stand, rather than those of the presets under it.
                 plain["loss"] = {}
-            _apply(plain, flatten(layer))
+            _apply(plain, {key: value for key, value in layer.items() if key != PRESETS_OF})
         if loss_class is not None:
             if not plugins.is_own_class(plugins.name_of(loss_class) or ""):
                 plain["loss"] = {}
@@ -166,8 +184,44 @@ def stored_config(run_dir: Path, changes: Mapping[str, Any] | None = None) -> Co
     if "${" in json.dumps({key: value for key, value in stored.items() if key not in PATHS}):
         # It could read the user's environment variables.
         raise UsageError(f"The config in {run_dir} holds an interpolation, which no run writes.")
-    _apply(stored, changes or {})
+    try:
+        for name in stored["agent"]:
+            check_choice("setting", f"agent.{name}", [f"agent.{each}" for each in _AGENT])
+        agent = validation.defaults_of(_AGENT) | stored["agent"]
+        stored["agent"] = validation.typed(agent, _AGENT, "agent")
+        (config := Config.from_plain(stored)).check()
+    except (UsageError, KeyError, TypeError) as error:
+        raise UsageError(f"In {run_dir / folder.CONFIG_FILE}: {error}") from error
+    if not changes:
+        return config
+    _apply(stored, changes)
     return Config.from_plain(stored)
+
+
+def check_stored(config: Config, trust: bool, named: Sequence[Any] = ()) -> None:
+    """Raise if a stored config, which may be a stranger's, would run code or write elsewhere.
+
+    Args:
+        config: the stored settings.
+        trust: whether the user allows that.
+        named: the code and the folders that the user has given as well.
+    """
+    plugins.check_trust([name for name in config.named_code() if name not in named], trust)
+    for key, value in config.named_places().items():
+        if not (trust or value in named):
+            raise UsageError(
+                f"This run sets {key}={value!r}, where its task could write. To allow it, add "
+                "--trust (in Python, trust=True)."
+            )
+
+
+def _refuse_changes_to_finished(config: Config, stored: Config) -> None:
+    for key in RESUMABLE:
+        if key != "total_frames" and getattr(config, key) != getattr(stored, key):
+            raise UsageError(
+                f"{config.run_dir} has finished, so {key}={getattr(config, key)} would do nothing. "
+                "Add a larger total_frames to extend the run, or use evaluate to play it again."
+            )
 
 
 def _apply(plain: dict[str, Any], changes: Mapping[str, Any]) -> None:
@@ -187,7 +241,8 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _is_of_task(key: str) -> bool:
+def is_of_task(key: str) -> bool:
+    """Whether this setting says which task runs, and so comes before the choice of presets."""
     return key in ("env", "task.wrappers") or key.startswith("task.options.")
 
 

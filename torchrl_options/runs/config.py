@@ -12,16 +12,18 @@ from torchrl_options.runs.validation import as_dataclass
 from torchrl_options.training import optimizers
 
 OPTIMIZER_SUFFIX = "_optimizer"
-PATHS = ("run_dir", "resume", "options_from", "init_from")
+PATHS = ("run_dir", "resume", "options_from", "init_from", "checkpoint")
 # Settings that do not make a run another experiment.
 BOOKKEEPING = (
-    *("run_dir", "device", "threads", "compile", "logger"),
+    *("run_dir", "device", "threads", "compile", "logger", "keep_last", "keep_best"),
     *("checkpoint_every", "log_every", "eval_every", "eval_episodes"),
 )
+LIMITS = {"agent.num_options": 1024, "task.frame_stack": 1024, "threads": 1024, "seed": 2**63 - 1}
 _POSITIVE = (
-    *("total_frames", "num_envs", "rollout_length", "threads"),
+    *("total_frames", "num_envs", "rollout_length", "threads", "keep_last"),
     *("checkpoint_every", "log_every", "eval_every", "eval_episodes"),
 )
+_NOT_STORED = ("optimizers", "objects", "given")
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Config:
         optimizers: for each other optimiser, how its settings differ from those of ``optimizer``.
         objects: by dotted name, the settings that were given from Python as objects. They are not
             stored; in their place the others hold a name to import, or a mark.
+        given: the dotted names of the settings that the user gave.
     """
 
     algo: str = "oc_hd"
@@ -64,7 +67,10 @@ class Config:
     run_dir: str | None = None
     init_from: str | None = None
     options_from: str | None = None
+    checkpoint: str | None = None
     checkpoint_every: int = 500_000
+    keep_last: int = 2
+    keep_best: int = 1
     log_every: int = 10_000
     logger: str = "csv"
     eval_every: int | None = None
@@ -79,12 +85,16 @@ class Config:
     optimizer: dict[str, Any] = field(default_factory=lambda: dict(optimizers.DEFAULTS))
     optimizers: dict[str, Any] = field(default_factory=dict)
     objects: dict[str, Any] = field(default_factory=dict, compare=False)
+    given: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         """The inverse of :meth:`to_plain`, which also checks the types."""
         settings = dict(plain)
+        if unknown := [name for name in _NOT_STORED if name in settings]:
+            raise UsageError(f"Unknown setting {unknown[0]!r}.")  # ``objects`` could name code
         paths = {key: settings.pop(key) for key in PATHS if key in settings}
+        paths = {key: str(value) if value else None for key, value in paths.items()}
         others = [key for key in settings if key.endswith(OPTIMIZER_SUFFIX)]
         changes = {key.removesuffix(OPTIMIZER_SUFFIX): settings.pop(key) for key in others}
         settings["optimizers"] = {name: own for name, own in changes.items() if own is not None}
@@ -94,7 +104,7 @@ class Config:
 
     def to_plain(self) -> dict[str, Any]:
         """The settings as a file holds them."""
-        names = [each.name for each in fields(self) if each.name not in ("optimizers", "objects")]
+        names = [each.name for each in fields(self) if each.name not in _NOT_STORED]
         others = {name + OPTIMIZER_SUFFIX: own for name, own in self.optimizers.items()}
         return deepcopy({n: getattr(self, n) for n in names} | {"task": asdict(self.task)} | others)
 
@@ -126,17 +136,26 @@ class Config:
         names += plugins.marked(self.to_plain())
         return [name for name in names if name[:1] != "<" and not plugins.is_own_class(name)]
 
+    def named_places(self) -> dict[str, str]:
+        """The task's options that name a folder, in which it could write."""
+        options = flatten(self.task.options, "task.options.").items()
+        endings = ("dir", "directory", "folder", "path")
+        return {k: v for k, v in options if k.lower().endswith(endings) and isinstance(v, str)}
+
     def check(self, ranks: int = 1) -> None:
         """Raise on impossible values. The env, agent and loss check their own arguments."""
         check_choice("precision", self.precision, ["auto", "float32", "bfloat16"])
         check_choice("logger", self.logger, ["csv", "tensorboard", "wandb"])
-        if self.seed < 0:
-            raise UsageError(f"seed must not be negative, got {self.seed}.")
+        for name in ("seed", "keep_best"):
+            if getattr(self, name) < 0:
+                raise UsageError(f"{name} must not be negative, got {getattr(self, name)}.")
         for name in _POSITIVE:
             check_positive(name, getattr(self, name))
         for name, value in flatten(self.to_plain()).items():
             if isinstance(value, float) and not math.isfinite(value) and ".options." not in name:
                 raise UsageError(f"{name} must be a finite number, got {value}.")
+            if name in LIMITS and isinstance(value, int) and value > LIMITS[name]:
+                raise UsageError(f"{name} can be at most {LIMITS[name]:,}, got {value:,}.")
         for name, count in self.update.items():
             optional = count is None and name not in ("epochs", "minibatches")
             if not (optional or (type(count) is int and count > 0)):
@@ -159,6 +178,10 @@ class Config:
             raise UsageError(f"update.chunk_size must be even, got {self.update['chunk_size']}.")
         if self.init_from and self.options_from:
             raise UsageError("Give init_from to train every part, or options_from, but not both.")
+        if self.checkpoint and not (self.init_from or self.options_from):
+            raise UsageError(
+                "checkpoint chooses among those of init_from or options_from. Add one."
+            )
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

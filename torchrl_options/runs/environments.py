@@ -35,7 +35,7 @@ class Survey(NamedTuple):
 
 def survey(config: Config) -> Survey:
     """What the presets need to know of a task."""
-    if (function := _function(config)) is None:
+    if (function := function_of(config)) is None:
         family = task_of(config).family
         named = re.fullmatch(r"(?:procgen/|envpool/)?(.+?)(?:-v\d+)?", config.env.lower())
         return Survey(family, named[1] if named else "")
@@ -47,7 +47,7 @@ def survey(config: Config) -> Survey:
 def task_of(config: Config) -> Task:
     """The family and backends of a named task, or of a function that makes a Gymnasium env."""
     request = Request(config.live("task.options"), config.task.wrappers)
-    return find_task(_function(config, bind=False) or config.env, request)
+    return find_task(function_of(config, bind=False) or config.env, request)
 
 
 def open_env(
@@ -66,14 +66,14 @@ def open_env(
     """
     ranks, task = ranks or Ranks(), config.task
     seed = derived_seed(config.seed, frames, evaluation, ranks.rank)
-    if (function := _function(config)) is not None and layout is None:
+    if (function := function_of(config)) is not None and layout is None:
         first = _call(function)
         if isinstance(first, EnvBase):
             return _torchrl_env(config, first, function, config.num_envs // ranks.size, seed)
         first.close()
     count = min(config.num_envs, config.eval_episodes) if evaluation else config.num_envs
     return make_env(
-        _function(config, bind=False) or config.env,
+        function_of(config, bind=False) or config.env,
         count // ranks.size,
         seed,
         backend=config.backend,
@@ -142,7 +142,7 @@ def derived_seed(*sources: int) -> int:
     return int(np.random.SeedSequence(sources).generate_state(1)[0])
 
 
-def _function(config: Config, bind: bool = True) -> Callable[..., Any] | None:
+def function_of(config: Config, bind: bool = True) -> Callable[..., Any] | None:
     """The function that ``env`` is or names, with the task's options; None for a task's name."""
     function = config.live("env")
     if isinstance(function, str):

@@ -2,29 +2,25 @@
 
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from copy import deepcopy
-from dataclasses import replace
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torchrl.checkpoint import StopOnSignal
 from torchrl.envs import EnvBase
 from tqdm import tqdm
 
 from torchrl_options import plugins
-from torchrl_options.analysis.evaluation import evaluate
 from torchrl_options.envs.vector import VectorEnv
-from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.ranks import Ranks
-from torchrl_options.runs import checkpoints, environments, folder
+from torchrl_options.runs import environments, folder
 from torchrl_options.runs.callbacks import as_callback
 from torchrl_options.runs.config import Config
-from torchrl_options.runs.metrics_log import MetricsLog, check_logger
+from torchrl_options.runs.records import Records, check_not_past, finished_summary
+from torchrl_options.runs.signals import Abandoned, StopRequest
 from torchrl_options.runs.trainee import Trainee
 from torchrl_options.training.distributed import join_ranks, mean_metrics
 
@@ -42,14 +38,18 @@ def train(
     """
     ranks = join_ranks(environments.choose_device(config.device), config.seed)
     config.check(ranks.size)
-    check_logger(config.logger)
     run_dir = folder.run_dir_of(config)
-    summary = ranks.gather(folder.read_summary(run_dir) if resume else None)[0]
-    if summary and 0 <= summary["frames"] - config.total_frames < config.frames_per_batch:
+    if summary := ranks.gather(finished_summary(config, run_dir) if resume else None)[0]:
         return summary if ranks.rank == 0 else None  # a finished run stays as it is
-    with ExitStack() as cleanup:
+    with ExitStack() as holding, ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        return Run(config, run_dir, resume, cleanup, ranks, callbacks).train()
+        run = Run(config, run_dir, resume, cleanup, ranks, callbacks)
+        holding.enter_context(run.signals)  # until the env and the logger have closed
+        summary = run.train()
+    if run.signals.requested or run.interrupted:
+        run.signals.pass_on()
+        raise Interrupted(run_dir)
+    return summary
 
 
 class Run:
@@ -76,40 +76,33 @@ class Run:
     ) -> None:
         self.config, self.run_dir, self.ranks = config, run_dir, ranks
         self.metrics: dict[str, Any] = {}
-        self._writes, self._stopped = ranks.rank == 0, False
+        self.signals, self.interrupted, self._stopped = StopRequest(), False, False
         named = plugins.instantiate(config.live("callbacks")).values()
         self._callbacks = [as_callback(each) for each in (*named, *callbacks)]
-        saved = ranks.gather(self._open(resume, cleanup) if self._writes else None)[0]
-        progress = {"frames": 0, "seconds": 0.0, "training_seconds": 0.0, "metrics_bytes": 0}
+        self._records = records = None if ranks.rank else Records(config, run_dir, resume, cleanup)
+        saved = ranks.gather(records and records.newest_checkpoint())[0]
+        progress = {"frames": 0, "seconds": 0.0, "training_seconds": 0.0}
         progress = saved["progress"] if saved else progress
         self.frames = self._saved_frames = int(progress["frames"])
-        if self.frames >= config.total_frames + config.frames_per_batch:
-            raise UsageError(
-                f"{run_dir} already has {self.frames:,} frames. total_frames counts from the "
-                "start of the run, so give a larger one."
-            )
+        check_not_past(config, self.frames, config.frames_per_batch)
+        self._evaluation: dict[int, float] = {}  # the latest, by its frame count
         self._training_seconds = progress["training_seconds"]
         self._start = time.perf_counter() - progress["seconds"]
-        self._trainee = trainee = Trainee(config, ranks, saved, cleanup)
+        self._trainee = trainee = Trainee(config, ranks, saved, cleanup, self.signals)
         self.agent: OptionAgent = trainee.agent
         self.loss: AgentLoss = trainee.loss
         self.env: EnvBase = trainee.env
 
         # Only a config that has built all of its parts gets to change the disk.
-        if self._writes:
-            if not resume:
-                cleanup.enter_context(folder.claim(run_dir, resume=False))
-            (run_dir / folder.SUMMARY_FILE).unlink(missing_ok=True)  # an extended run's
+        if records:
             backend = self.env.backend if isinstance(self.env, VectorEnv) else "torchrl"
-            folder.write_config(run_dir, config, backend, str(self.agent.unit.device), ranks.size)
-            log = MetricsLog(run_dir, config.logger, keep=int(progress["metrics_bytes"]))
-            self._metrics_log = cleanup.enter_context(closing(log))
+            records.begin(self.frames, backend, str(self.agent.unit.device), ranks.size)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Add numbers to the run's metrics, at the present frame count."""
         self.metrics |= metrics
-        if self._writes:
-            self._metrics_log.write(self.frames, metrics)
+        if self._records:
+            self._records.log(self.frames, metrics)
 
     def stop(self) -> None:
         """Finish after this update: save, evaluate and write the summary."""
@@ -118,31 +111,34 @@ class Run:
     def train(self) -> dict[str, Any] | None:
         """Collect and update until ``total_frames``, then evaluate and write the summary."""
         self._call("on_start")
-        with StopOnSignal() as stop, closing(self.updates()) as updates:
+        with suppress(Abandoned), closing(self.updates()) as updates:
             for _ in updates:
-                if self.ranks.any(stop.requested or self._stopped):
+                if self.ranks.any(self.signals.requested or self._stopped):
                     break
-            self._save()
-        if self.ranks.any(stop.requested):
-            raise Interrupted(self.run_dir)
+        self._save()
+        self.interrupted = self.ranks.any(self.signals.requested)
+        if self.interrupted:
+            return None
         games = self._recent_games()
-        return self._finish(games) if self._writes else None
+        return self._finish(games) if self._records else None
 
     def updates(self) -> Generator[int, None, None]:
         """Train, log, evaluate and save on schedule; yield the frame count after each rollout."""
-        config, total = self.config, self.config.total_frames
+        config, total, records = self.config, self.config.total_frames, self._records
         style: dict[str, Any] = {"unit": " frames", "unit_scale": True, "smoothing": 0.05}
-        hidden = None if self._writes else True
+        hidden = None if records else True
+        # A signal may have cut short the evaluation that was due when the run stopped.
+        if self.frames and not self.ranks.any(
+            bool(records and records.has_evaluation(self.frames))
+        ):
+            self._evaluate_if_due()
+            if self.ranks.any(self.signals.requested):
+                return
         with tqdm(total=total, initial=self.frames, disable=hidden, **style) as bar:
             while self.frames < total:
                 self._learn(bar)
                 self._call("on_update")
-                if config.eval_every and self._due(config.eval_every) and self.frames < total:
-                    games = self._recent_games()
-                    if self._writes:
-                        seed = environments.derived_seed(config.seed, self.frames)
-                        with self._trainee.making_room(seed):
-                            self._evaluate(games, self.env.state_dict())
+                self._evaluate_if_due()
                 if self._due(config.checkpoint_every):
                     self._save()
                 yield self.frames
@@ -150,16 +146,6 @@ class Run:
     def _call(self, event: str, *arguments: Any) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self, *arguments)
-
-    def _open(self, resume: bool, cleanup: ExitStack) -> dict[str, Any] | None:
-        """The checkpoint to go on from. A run that was killed before its first starts again."""
-        if not resume:
-            folder.check_unused(self.run_dir)
-            return None
-        cleanup.enter_context(folder.claim(self.run_dir, resume=True))
-        if checkpoints.list_checkpoints(self.run_dir) or folder.read_summary(self.run_dir):
-            return checkpoints.read_checkpoint(self.run_dir, tidy=True)
-        return None
 
     def _learn(self, bar: tqdm) -> None:
         config, learner, start = self.config, self._trainee.learner, time.perf_counter()
@@ -191,26 +177,41 @@ class Run:
                 text += f", success {metrics['success_rate']:.0%}"
             bar.set_postfix_str(text, refresh=False)
 
-    def _evaluate(self, games: dict[str, Any], env_state: Mapping[str, Any]) -> dict[str, Any]:
-        """Log and return an evaluation. It leaves the training's random numbers as they were."""
-        config = replace(self.config, num_envs=self._trainee.collector.num_envs)
-        device, layout = self.agent.unit.device, self._trainee.layout
-        with torch.random.fork_rng([device] * (device.type == "cuda")):
-            env = environments.open_env(config, self.frames, evaluation=True, layout=layout)
-            with environments.opened(env):
-                environments.load_env_state(env, deepcopy(env_state))
-                result = evaluate(self.agent, env, config.eval_episodes)
+    def _evaluate_if_due(self) -> None:
+        config = self.config
+        if config.eval_every and self._due(config.eval_every) and self.frames < config.total_frames:
+            games, result = self._recent_games(), None
+            if self._records:
+                state = self._trainee.env_state()
+                with self._trainee.making_room(environments.derived_seed(config.seed, self.frames)):
+                    result = self._evaluate(games, state)
+            best = self._records and result and self._records.is_among_best(result["eval_return"])
+            if self.ranks.any(bool(best)):
+                self._save()
+
+    def _evaluate(
+        self, games: dict[str, Any], env_state: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """Log and return an evaluation; or None, at once, when a signal arrives."""
+        try:
+            result = self._trainee.evaluate(self.frames, env_state)
+        except Abandoned:
+            return None
         trained = games["train_return"]
         gap = None if trained is None else trained - result["eval_return"]
         logged = {"eval_return": result["eval_return"], "return_gap": gap}
         self.log(logged | {"eval_success_rate": result.get("success_rate")})
+        self._evaluation = {self.frames: result["eval_return"]}
         self._call("on_evaluation", result)
         return result
 
-    def _finish(self, games: dict[str, Any]) -> dict[str, Any]:
-        env_state = self.env.state_dict()
+    def _finish(self, games: dict[str, Any]) -> dict[str, Any] | None:
+        assert self._records is not None
+        env_state = self._trainee.env_state()
         self.env.close(raise_if_closed=False)  # its simulator may be open only once
-        result = self._evaluate(games, env_state)
+        if (result := self._evaluate(games, env_state)) is None:
+            return None
+        self._records.save(self.frames, self._returns(games), None)
         if "success_rate" in games:
             games["train_success_rate"] = games.pop("success_rate")
         summary = {
@@ -221,20 +222,24 @@ class Run:
             **games,
             **result,
         }
-        folder.write_json(self.run_dir / folder.SUMMARY_FILE, summary)
+        self._records.finish(summary)
         self._call("on_end", summary)
         return summary
 
     def _save(self) -> None:
-        if self.frames == self._saved_frames:
-            return
-        states = self._trainee.state_dict()
-        if self._writes:
+        """Save a checkpoint with its returns; if there is one already, only any new evaluation."""
+        games, states = self._recent_games(), None
+        if self.frames != self._saved_frames:
             progress = {
                 "frames": self.frames,
                 "seconds": time.perf_counter() - self._start,
                 "training_seconds": self._training_seconds,
-                "metrics_bytes": self._metrics_log.size(),
             }
-            checkpoints.save_checkpoint(self.run_dir, self.frames, states | {"progress": progress})
+            states = self._trainee.state_dict() | {"progress": progress}
+        if self._records and (states or self.frames in self._evaluation):
+            self._records.save(self.frames, self._returns(games), states)
         self._saved_frames = self.frames
+
+    def _returns(self, games: Mapping[str, Any]) -> dict[str, Any]:
+        evaluated = self._evaluation.get(self.frames)
+        return {"train_return": games["train_return"], "eval_return": evaluated}

@@ -1,4 +1,4 @@
-"""Gathers what a run's report shows: its metrics, and fresh play by its newest agent."""
+"""Gathers what a run's report shows: its metrics, and fresh play by its agent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,24 +16,33 @@ from torchrl_options.runs.stored_run import StoredRun
 
 
 def write_run_report(
-    run_dir: Path, config: Config, trust: bool = False, position: Sequence[str] | None = None
+    run_dir: Path,
+    config: Config,
+    trust: bool = False,
+    position: Sequence[str] | None = None,
+    checkpoint: str | None = None,
 ) -> Path:
-    """Write ``report.html`` and the ``report`` folder in ``run_dir``; return the page's path."""
+    """Write ``report.html`` and the ``report`` folder in ``run_dir``; return the page's path.
+
+    For a ``checkpoint`` other than the newest, both names end in its frame count or file name.
+    """
     config = replace(config, device="cpu")  # a few thousand steps gain nothing from a GPU
     metrics, has_levels = read_metrics(run_dir), config.env.startswith(("procgen/", "Corridor"))
     overview = _overview(config, metrics, folder.read_summary(run_dir))
     parts = chain([overview], sections.training(metrics, has_levels))
     verdict = "too early: there is no checkpoint yet, so only the training curves are shown"
-    if checkpoints.list_checkpoints(run_dir):
-        run = StoredRun(run_dir, config, trust)
+    page = run_dir / "report.html"
+    if checkpoint is not None or checkpoints.list_checkpoints(run_dir):
+        run = StoredRun(run_dir, config, trust, checkpoint)
+        page = run_dir / f"report{run.suffix}.html"
         verdict, steps, played = report.behaviour(
             run.agent, partial(run.env, detailed=True), position
         )
-        overview.text += f" Behaviour is that of the checkpoint at {run.frames:,} frames"
-        overview.text += f", in {steps:,} new steps."
+        shown = f"the checkpoint at {run.frames:,} frames" if run.frames else "a saved agent"
+        overview.text += f" Behaviour is that of {shown}, in {steps:,} new steps."
         parts = chain(parts, played)
     title = run_dir.resolve().name
-    return write_page(run_dir / "report.html", title, verdict, report.with_progress(parts))
+    return write_page(page, title, verdict, report.with_progress(parts))
 
 
 def _overview(config: Config, metrics: Mapping[str, Curve], summary: dict | None) -> Section:

@@ -1,4 +1,4 @@
-"""A run's newest agent, put back into its task to be watched."""
+"""A run's agent, put back into its task to be watched."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,19 +9,30 @@ import torch
 from torchrl.envs import EnvBase
 
 from torchrl_options.envs.parallel import count_workers
-from torchrl_options.runs import checkpoints, environments, loading
+from torchrl_options.runs import checkpoints, environments, loading, retention
 from torchrl_options.runs.build import set_threads
 from torchrl_options.runs.config import Config
 
 
 class StoredRun:
-    """The agent of the newest checkpoint in ``run_dir``."""
+    """The agent of a ``checkpoint`` of the run in ``run_dir``; by default of its newest.
 
-    def __init__(self, run_dir: Path, config: Config, trust: bool = False) -> None:
+    Attributes:
+        frames: how many it had trained on; 0 for a file of ``save_agent``, which does not say.
+        suffix: ends the names of files about it, so that they replace no other checkpoint's.
+    """
+
+    def __init__(
+        self, run_dir: Path, config: Config, trust: bool = False, checkpoint: str | None = None
+    ) -> None:
         self.config = config
-        states = checkpoints.read_checkpoint(run_dir)
-        self.frames = states["progress"]["frames"]
-        self._layout, self._env_state = loading.read_layout(states), states["env"]
+        states = checkpoints.read_any(run_dir, checkpoint)
+        self.frames = int(states["progress"]["frames"]) if "progress" in states else 0
+        self.suffix = ""
+        if checkpoint is not None:
+            path = retention.choose_checkpoint(run_dir, checkpoint)
+            self.suffix = f"-{path.stem.removeprefix('checkpoint-').lstrip('0')}"
+        self._layout, self._env_state = loading.read_layout(states), states.get("env")
         actions = None
         if self._layout is not None:
             with self.env(1) as env:
@@ -55,6 +66,7 @@ class StoredRun:
             config.backend = "auto"
         env = environments.open_env(config, self.frames, evaluation=True, layout=self._layout)
         with environments.opened(env):
-            environments.load_env_state(env, self._env_state)
+            if self._env_state is not None:
+                environments.load_env_state(env, self._env_state)
             torch.manual_seed(config.seed)
             yield env

@@ -1,7 +1,8 @@
 """The env, agent, collector and learner of one rank, and the state that they save."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from tensordict import TensorDictBase
 from torchrl.checkpoint import GlobalRNGState
 from torchrl.envs import EnvBase
 
+from torchrl_options.analysis.evaluation import evaluate
 from torchrl_options.analysis.monitor import Monitor
 from torchrl_options.collectors.choose import make_collector
 from torchrl_options.envs.rewards import RewardTreatment
@@ -18,10 +20,18 @@ from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import RAW_RETURN
 from torchrl_options.ranks import Ranks
-from torchrl_options.runs import build, checkpoints, environments, loading, transfer
+from torchrl_options.runs import (
+    build,
+    checkpoints,
+    environments,
+    loading,
+    memory_check,
+    task_checks,
+    transfer,
+)
 from torchrl_options.runs.config import Config
 from torchrl_options.runs.environments import open_env, opened
-from torchrl_options.runs.memory_check import check_rollout_fits
+from torchrl_options.runs.signals import Abandoned, StopRequest
 from torchrl_options.training.attributes import Attributes
 from torchrl_options.training.distributed import SharedMoments
 from torchrl_options.training.plan import plan_phases
@@ -33,16 +43,22 @@ class Trainee:
     """Built from ``config``, and brought to the ``saved`` checkpoint if there is one."""
 
     def __init__(
-        self, config: Config, ranks: Ranks, saved: Mapping[str, Any] | None, cleanup: ExitStack
+        self,
+        config: Config,
+        ranks: Ranks,
+        saved: Mapping[str, Any] | None,
+        cleanup: ExitStack,
+        signals: StopRequest,
     ) -> None:
-        self.config, self.ranks = config, ranks
+        self.config, self.ranks, self._signals = config, ranks, signals
         frames = saved["progress"]["frames"] if saved else 0
         origin = None if saved else config.init_from or config.options_from
-        source = checkpoints.read_checkpoint(Path(origin)) if origin else None
+        source = _read_source(Path(origin), config.checkpoint) if origin else None
         layout = loading.read_layout(saved) if saved else None
         if source is not None and getattr(loading.read_layout(source), "flattened", False):
             layout = loading.read_layout(source)  # no setting would give this one
 
+        task_checks.check_switches(config)
         # One env shows the specs and a few steps, before the run asks for the memory of all.
         backend = "auto" if config.backend == "parallel" else config.backend
         with opened(
@@ -50,6 +66,7 @@ class Trainee:
         ) as sample:
             example = self._build_on(sample)
             self.layout = environments.layout_of(sample)
+        task_checks.check_evaluation(replace(config, backend=backend), self.layout)
         if source is not None and config.init_from:
             transfer.take_weights(config.init_from, source, self.loss)
         elif source is not None:
@@ -61,7 +78,8 @@ class Trainee:
         gamma = self.loss.targets.gamma
         with torch.random.fork_rng(devices=[]):  # a TorchRL env may seed torch itself
             env = open_env(config, frames, ranks=ranks, layout=self.layout, gamma=gamma)
-        self.env: EnvBase = cleanup.enter_context(opened(env))
+        self.env: EnvBase = env
+        cleanup.callback(self._close)
         self.rewards = self._treatment(gamma)
         self.monitor = Monitor(self.agent, ranks.size)
         if ranks.rank or frames:
@@ -70,9 +88,7 @@ class Trainee:
             self.rewards.moments.load_state_dict(earlier["rewards"])
             environments.load_env_state(self.env, earlier["env"], statistics_only=not saved)
         if saved:
-            self.agent.load_state_dict(saved["agent"])
-            self.loss.terms.load_state_dict(saved["terms"])
-            self.learner.load_state_dict(saved["learner"])
+            self._load_weights(saved)
         self._moments = SharedMoments(self.rewards.moments, ranks)
         compile = build.should_compile(config, self.loss)
         self.collector = make_collector(
@@ -80,13 +96,38 @@ class Trainee:
         )
         if saved:
             self._load_own_state(saved)
+        self._env_state = self.env.state_dict()
 
     def collect(self) -> TensorDictBase:
         """The next rollout."""
-        rollout = self.collector.rollout()
+        with self._signals.excusing() if self.ranks.size == 1 else nullcontext():
+            rollout = self.collector.rollout()  # other ranks would wait for this one
         self._moments.merge()
         self.monitor.add(rollout)
         return rollout
+
+    def evaluate(self, frames: int, env_state: Mapping[str, Any]) -> dict[str, Any]:
+        """An evaluation, which leaves the training's random numbers as they were.
+
+        Raises:
+            Abandoned: at the first step after a signal, since a scheduler soon kills the process.
+        """
+        config = replace(self.config, num_envs=self.collector.num_envs)
+        device = self.agent.unit.device
+        with (
+            self._signals.excusing(),
+            self.agent.register_forward_pre_hook(self._signals.check),
+            torch.random.fork_rng([device] * (device.type == "cuda")),
+            opened(open_env(config, frames, evaluation=True, layout=self.layout)) as env,
+        ):
+            environments.load_env_state(env, deepcopy(env_state))
+            return evaluate(self.agent, env, config.eval_episodes)
+
+    def env_state(self) -> Mapping[str, Any]:
+        """The env's state; or the last that it gave, if a signal has killed its workers."""
+        with suppress(Abandoned), self._signals.excusing():
+            self._env_state = self.env.state_dict()
+        return self._env_state
 
     @contextmanager
     def making_room(self, seed: int) -> Iterator[None]:
@@ -123,7 +164,7 @@ class Trainee:
             "term_names": self.loss.terms.names,
             "learner": self.learner.state_dict(),
             "rewards": self.rewards.moments.state_dict(),
-            "env": self.env.state_dict(),
+            "env": self.env_state(),
             "ranks": self.ranks.gather(own),
         }
 
@@ -142,20 +183,23 @@ class Trainee:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # so that the first weights do not depend on their number
         build.seed_everything(config.seed)  # the same in every rank, and so are the first weights
-        self.agent = build.build_agent(config, sample)
+        with memory_check.weights_limited(config, environments.choose_device(config.device)):
+            self.agent = build.build_agent(config, sample)
         self.loss = build.build_loss(config, self.agent)
         self.loss.ranks = self.ranks
         torch.set_num_threads(threads)
         build.set_threads(config, self.agent)
         device = self.agent.unit.device
         with (
+            task_checks.blaming_options(config),
             Attributes(self.agent).preserved(),
             torch.random.fork_rng([device] * (device.type == "cuda")),
         ):
             steps = min(EXAMPLE_STEPS, config.rollout_length)
             example = make_collector(sample, self.agent, steps).rollout()
         kept = max(phase.keep for phase in plan_phases(self.loss, config.update))
-        check_rollout_fits(envs * config.rollout_length, example, kept, device)
+        memory_check.check_rollout_fits(envs * config.rollout_length, example, kept, device)
+        memory_check.check_pairs_fit(config, self.loss, sample, device)
         return example[torch.arange(envs) % len(example)]
 
     def _treatment(self, gamma: float) -> RewardTreatment:
@@ -163,6 +207,22 @@ class Trainee:
             return self.env.stream.rewards
         treated = RAW_RETURN in self.env.observation_spec.keys()  # noqa: SIM118
         return RewardTreatment(self.config.task.rewards or ("raw" if treated else "scaled"), gamma)
+
+    def _close(self) -> None:
+        with suppress(Abandoned), self._signals.excusing():
+            self.env.close(raise_if_closed=False)
+
+    def _load_weights(self, saved: Mapping[str, Any]) -> None:
+        try:
+            self.agent.load_state_dict(saved["agent"])
+            self.loss.terms.load_state_dict(saved["terms"])
+        except RuntimeError as error:
+            reason = str(error).splitlines()[-1].strip()
+            raise UsageError(
+                f"The checkpoint of {self.config.run_dir} does not fit its settings. Undo any "
+                f"change to its config.json or to your own modules. ({reason})"
+            ) from error
+        self.learner.load_state_dict(saved["learner"])
 
     def _load_own_state(self, saved: Mapping[str, Any]) -> None:
         """With as many ranks and envs as before, go on with the same randomness and episodes."""
@@ -180,3 +240,10 @@ class Trainee:
             if len(rng.get("torch_cuda", ())) != torch.cuda.device_count():
                 rng.pop("torch_cuda", None)  # the run has moved to another kind of machine
             GlobalRNGState().load_state_dict(rng)
+
+
+def _read_source(run_dir: Path, checkpoint: str | None) -> dict[str, Any]:
+    states = checkpoints.read_any(run_dir, checkpoint)
+    if "progress" not in states:
+        raise UsageError(f"{checkpoint} is a saved agent. A run starts from a run's checkpoint.")
+    return states
