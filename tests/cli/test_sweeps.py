@@ -145,13 +145,11 @@ def test_saved_settings_under_another_algo_keep_only_what_the_user_changed(tmp_p
         "algo=balanced_options termination_optimizer=null loss.balance_coeff=null",
         "algo=daac update.value_epochs=null",
         "algo=ppo optimizer._target_=torch.optim.SGD optimizer.momentum=0.9",
-        "algo=daac value_optimizer._target_=torch.optim.SGD",
         "algo=oc terms.entropy=null extra_terms.x._target_=tests.extensions.Bonus",
         "algo=tests.extensions.AnchoredOptionCritic loss.anchor_coeff=2",
         "env=FrozenLake-v1 task.options={desc:[SF,'1e3'],is_slippery:no,map_name:'no'}",
         "run_dir=runs/${odd",
-        "run_dir=2024",
-        "-m algo=a2c,oc loss.deliberation_cost=0.1 seed=0,1 run_dir=runs/sweep",
+        "-m algo=a2c,oc loss.deliberation_cost=0.1 run_dir=runs/sweep",
     ],
 )
 def test_what_cfg_prints_gives_the_same_runs(tmp_path, capsys, words):

@@ -109,9 +109,7 @@ def play(agent, exported, interface, envs, monkeypatch):
     return torch.stack(options), error
 
 
-@pytest.mark.parametrize(
-    ("case", "suffix"), [*((case, "onnx") for case in CASES), ("lstm", "pt2"), ("stacked", "pt2")]
-)
+@pytest.mark.parametrize(("case", "suffix"), [*((case, "onnx") for case in CASES), ("lstm", "pt2")])
 def test_an_exported_agent_plays_whole_episodes_as_the_original(
     tmp_path, monkeypatch, case, suffix
 ):

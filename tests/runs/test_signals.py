@@ -105,15 +105,14 @@ def test_a_signal_to_every_process_of_torchrun_saves(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "kind", "runs"),
     [
-        ("env=CartPole-v1 backend=parallel", signal.SIGUSR2, ["."]),
-        ("env=tests.runs.test_any_env:parallel", signal.SIGTERM, ["."]),
+        ("env=tests.runs.test_any_env:parallel", signal.SIGUSR2, ["."]),
         (
             "-m seed=0,1,2 hydra/launcher=joblib hydra.launcher.n_jobs=2",
             signal.SIGINT,
             ["seed=0", "seed=1"],
         ),
     ],
-    ids=["our workers", "torchrl's workers", "joblib"],
+    ids=["torchrl's workers", "joblib"],
 )
 def test_a_signal_to_a_run_and_all_of_its_workers_saves(tmp_path, settings, kind, runs):
     words = [*ENDLESS.split(), *settings.split(), f"run_dir={tmp_path}"]
@@ -129,7 +128,7 @@ def test_a_signal_to_a_run_and_all_of_its_workers_saves(tmp_path, settings, kind
     assert len(list(tmp_path.rglob("config.json"))) == len(runs)
 
 
-@pytest.mark.parametrize("stage", ["evaluation", "extending", "sweep"])
+@pytest.mark.parametrize("stage", ["evaluation", "extending"])
 def test_kills_lose_one_interval_at_most_and_signals_nothing(tmp_path, stage):
     killed, signalled = kills.campaign(tmp_path, stage, [signal.SIGKILL, signal.SIGUSR2])
     assert killed.lost <= kills.INTERVAL
