@@ -24,7 +24,8 @@ from torchrl_options.modules.agent import OptionAgent
 _SAMPLERS = ("rand", "normal", "uniform", "multinomial", "bernoulli", "exponential", "poisson")
 _ADVICE = (
     "Your own modules and functions must be tensor operations for any batch size, with no "
-    "branching on values, no NumPy and no state outside the TensorDict."
+    "len() of a batch (use shape[0]), no branching on values, no NumPy and no state outside "
+    "the TensorDict."
 )
 
 
