@@ -17,6 +17,7 @@ from .envs.factory import make_env as make_env
 from .envs.option_env import OptionEnv as OptionEnv
 from .envs.vector import VectorEnv as VectorEnv
 from .errors import UsageError as UsageError
+from .exporting.formats import export_agent as export_agent
 from .keys import BatchKeys as BatchKeys
 from .keys import Keys as Keys
 from .modules.adapter import ModuleEncoder as ModuleEncoder

@@ -203,3 +203,18 @@ assert not {"torchrl", "tensordict", "torchrl_options"} & set(sys.modules)"""
     with acting(greedy=True):
         action = agent(agent.initial_state().set("observation", torch.ones(3)))["action"]
     assert float(printed) == pytest.approx(action.item(), abs=1e-6)
+
+
+def test_options_that_are_functions_or_agents_export_with_their_state(tmp_path, monkeypatch):
+    options = [
+        tro.Option(policy=lambda td: td["observation"][..., 2:].clamp(-2, 2), termination=8),
+        tro.Option(policy=trained(tmp_path / "run", *CASES["stacked"]), termination=4),
+        tro.Option(initiation=lambda td: td["observation"][..., 0] > 0),
+    ]
+    env = tro.make_env("Pendulum-v1")
+    specs = env.observation_spec, env.action_spec
+    agent = scramble(tro.make_agent(*specs, options=options, selector="softmax"), 0.1)
+    interface = export_agent(agent, path := tmp_path / "agent.onnx")
+    make = [lambda: gymnasium.make("Pendulum-v1")] * 4
+    envs = gymnasium.vector.SyncVectorEnv(make, autoreset_mode="SameStep")
+    assert len(play(agent, opened(path), interface, envs, monkeypatch)[0].unique()) == 3

@@ -78,7 +78,8 @@ def plot_features(profile: OptionProfile) -> Figure:
         own = points[profile.feature_options.numpy() == k]
         dots[k] = axes.scatter(own[:, 0], own[:, 1], 14, style.color(k), marker=marker)
     axes.set(xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])
-    entries = [dots[k] for k in sorted(dots)], style.labels(profile.names)
+    most_used, names = sorted([*dots][: len(style.COLORS)]), style.labels(profile.names)
+    entries = [dots[k] for k in most_used], [names[k] for k in most_used]
     figure.legend(*entries, loc="outside right center", frameon=False, markerscale=1.6)
     return figure
 
@@ -86,11 +87,13 @@ def plot_features(profile: OptionProfile) -> Figure:
 def plot_timeline(option: Tensor, reward: Tensor, num_options: style.Options) -> Figure:
     """The running option and the score at each step of one episode. Both are ``[time]``."""
     names = style.ticks(num_options)
-    figure, (options, score) = style.panels(2, 1.5 + len(names) / 12, columns=1, sharex=True)
+    figure, (options, score) = style.panels(
+        2, min(1.5 + len(names) / 12, 3.0), columns=1, sharex=True
+    )
     for k in range(len(names)):
         steps = [(t, 1) for t in (option == k).nonzero().flatten().tolist()]
         options.broken_barh(steps, (k - 0.4, 0.8), color=style.color(k), linewidth=0.3)
-    options.set_yticks(range(len(names)), names)
+    options.set_yticks(*style.thinned(num_options))
     options.set(ylabel="option", ylim=(len(names) - 0.5, -0.5))
     score.plot(range(len(reward) + 1), [0, *reward.cumsum(0).tolist()], color="#222222")
     score.set(xlabel="step", ylabel="score so far", xlim=(0, len(reward)))
@@ -159,7 +162,7 @@ def _draw_probabilities(axes: Axes, probs: np.ndarray) -> None:
         return
     colors = np.array([to_rgb(style.color(k)) for k in range(len(probs))])
     axes.imshow(1 - probs[..., None].clip(0, 1) * (1 - colors[:, None]), aspect="auto")
-    axes.set(xlabel="action", ylabel="option", yticks=range(len(probs)))
+    axes.set(xlabel="action", ylabel="option", yticks=style.thinned(len(probs))[0])
     axes.tick_params(labelsize=8)
 
 

@@ -39,11 +39,18 @@ def labels(options: Options) -> list[str]:
     return [f"option {name}" if name.isdigit() else name for name in ticks(options)]
 
 
+def thinned(options: Options) -> tuple[range, list[str]]:
+    """The places and names of an axis's ticks: every option's, or of many, eight at even steps."""
+    names = ticks(options)
+    step = 1 if len(names) <= len(COLORS) else -(-len(names) // 8)
+    return range(0, len(names), step), names[::step]
+
+
 def name_columns(axes: Axes, options: Options) -> None:
     """Put the options along the horizontal axis, slanted if they have names."""
-    names = ticks(options)
+    places, names = thinned(options)
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(names)), names, **({} if all(map(str.isdigit, names)) else slant))
+    axes.set_xticks(places, names, **({} if all(map(str.isdigit, names)) else slant))
 
 
 def panels(
@@ -63,7 +70,12 @@ def panels(
 
 def option_legend(figure: Figure, options: Options) -> None:
     """Name the options' colours below the figure."""
-    names = labels(options)
+    names, count = labels(options), len(COLORS)
+    if len(names) > count:  # the colours repeat
+        repeats = (range(k, len(names), count) for k in range(count))
+        names = [
+            f"option {', '.join(map(str, own[:2]))}{', …' * (len(own) > 2)}" for own in repeats
+        ]
     figure.legend(
         [Patch(color=color(k)) for k in range(len(names))],
         names,
@@ -95,7 +107,7 @@ def heatmap(
     """A K × K matrix, with its numbers written in while they fit."""
     image = axes.imshow(matrix, cmap="Greys", vmin=0, vmax=top)
     axes.set(title=title, xlabel="option", ylabel="option")
-    axes.set_yticks(range(len(matrix)), ticks(options))
+    axes.set_yticks(*thinned(options))
     name_columns(axes, options)
     axes.tick_params(labelsize=10 if len(matrix) <= 8 else 7)
     axes.figure.colorbar(image, ax=axes, shrink=0.8)

@@ -99,8 +99,9 @@ def _make_share(
     parent = multiprocessing.parent_process()
     if parent is not None and parent.pid == owner:
         # Terminals and schedulers signal every process, and the owner needs one more rollout.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), signal.SIG_IGN)
         threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
     return VectorEnv(make_simulator, seeds, preprocessing)
 

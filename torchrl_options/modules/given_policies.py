@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from math import prod
 from typing import Any
 
 import torch
@@ -73,7 +74,7 @@ class GivenPolicies(GivenPart):
         actions = {}
         for source in self.sources:
             for k in source.serves.nonzero()[:, 0].tolist():
-                option = torch.full([view.batch.numel()], k, device=view.device)
+                option = torch.full([prod(view.batch)], k, device=view.device)
                 own = self._act(source, tensordict.copy(), view, option)
                 actions[k] = self.form.fit(own.nan_to_num()).view(*view.batch, *own.shape[1:])
         return actions
@@ -82,7 +83,7 @@ class GivenPolicies(GivenPart):
         result = source(carried, view, option)
         if isinstance(source.policy, TensorDictModuleBase) or not callable(source.policy):
             result = self.form.recode(result)
-        return as_rows(result, (len(option), *self.form.shape), source.what, view.device)
+        return as_rows(result, (option.shape[0], *self.form.shape), source.what, view.device)
 
 
 class ActionForm(nn.Module):
@@ -135,7 +136,7 @@ class ActionForm(nn.Module):
         slack = 0.0 if self.sizes else (ROUNDING * (high - low)).nan_to_num(posinf=0.0)
         inside = (values >= low - slack) & (values <= high + slack) & values.isfinite()
         inside = inside if self.sizes is None else inside & (values == values.round())
-        sound = inside.reshape(len(running), -1).all(-1)
+        sound = inside.reshape(running.shape[0], -1).all(-1)
         if self.one_hot and self.sizes is not None:
             for part in values.split(self.sizes, -1):
                 sound = sound & (part.sum(-1) == 1)
@@ -143,7 +144,7 @@ class ActionForm(nn.Module):
         if mask is not None and self.sizes is not None:
             chosen = values.bool()
             if not self.one_hot:
-                indices = (values - low).reshape(len(running), -1).unbind(-1)
+                indices = (values - low).reshape(running.shape[0], -1).unbind(-1)
                 chosen = torch.cat(list(map(functional.one_hot, indices, self.sizes)), -1)
             allowed = (mask.reshape(chosen.shape).bool() | ~chosen).all(-1)
             advice = "which action_mask forbids. Have it choose among those that the mask allows."
@@ -188,7 +189,7 @@ class _Source(nn.Module):
         policy = self.policy
         if not callable(policy):
             action = torch.as_tensor(policy, device=view.device)
-            return action.expand(len(option), *action.shape)
+            return action.expand(option.shape[0], *action.shape)
         if not isinstance(policy, TensorDictModuleBase):
             return call(policy, view.of_task(), self.what)
         is_agent = isinstance(policy, OptionAgent)

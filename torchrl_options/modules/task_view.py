@@ -1,6 +1,7 @@
 """What the functions of an option see, and the checks on what they return."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import torch
@@ -35,14 +36,14 @@ class TaskView:
 
     def rows(self, values: Tensor) -> Tensor:
         """``[*batch, ...]`` values as ``[rows, ...]``."""
-        return values.reshape(self.batch.numel(), *values.shape[len(self.batch) :])
+        return values.reshape(prod(self.batch), *values.shape[len(self.batch) :])
 
     def of_env(self) -> TensorDict:
         """The entries as the env gives them. They are copies, which a function may change."""
         copies: dict[Any, Any] = {
             key: self.rows(each).clone() for key, each in self.entries.items()
         }
-        return TensorDict(copies, [self.batch.numel()])
+        return TensorDict(copies, [prod(self.batch)])
 
     def of_task(self) -> TensorDict:
         """The entries as the task itself names and shapes them."""
@@ -88,7 +89,7 @@ def row_values(
     function: Callable[[TensorDictBase], Any], steps: TensorDictBase, what: str, like: TaskView
 ) -> Tensor:
     """One value of ``function`` for each of the ``steps``, in the shape of the view ``like``."""
-    values = as_rows(call(function, steps, what), (len(steps),), what, like.device)
+    values = as_rows(call(function, steps, what), (steps.shape[0],), what, like.device)
     return values.view(like.batch)
 
 

@@ -39,6 +39,7 @@ def load_agent(
     run_dir: str | Path,
     device: torch.device | str = "cpu",
     *,
+    checkpoint: str | int | Path | None = None,
     trust: bool = False,
     into: OptionAgent | None = None,
     **parts: Any,
@@ -49,6 +50,7 @@ def load_agent(
         run_dir: a run's folder, for its newest checkpoint; one of its checkpoints; or a file from
             :func:`save_agent`.
         device: where to put the agent.
+        checkpoint: another of the run's: ``best``, a frame count or a file.
         trust: import the classes that it names, which runs their code.
         into: for an agent that was wired by hand, one like it to load the weights into.
         parts: the modules of your own that ``make_agent`` was given, such as ``encoder``, built
@@ -59,7 +61,7 @@ def load_agent(
         The agent. That of a run takes its task's own observations, and joins, stacks and
         normalises them itself. It gives its actions in the task's own units.
     """
-    states = checkpoints.read_any(Path(run_dir).expanduser())
+    states = checkpoints.read_any(Path(run_dir).expanduser(), checkpoint)
     if into is not None:
         _load_weights(into, states["agent"])
         return into.to(device)
