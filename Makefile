@@ -11,7 +11,7 @@ install: .venv/.installed
 	touch $@
 
 run: install
-	$(BIN)/torchrl-options train algo=oc_hd env=FourRooms --report
+	$(BIN)/torchrl-options train algo=balanced_options env=FourRooms --report
 
 docs: install
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site

@@ -69,6 +69,7 @@ ABLATIONS = {
 BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
+    "demo": grid("balanced_options", "FourRooms", range(5), "eval_episodes=1000"),
     "first_tasks": [
         *grid("ppo balanced_options", MAZES, range(5)),
         *grid("oc_hd idaac", MAZES, range(1)),

@@ -15,6 +15,7 @@ RETURNS = ("train_return", "eval_return")
 BALANCED = (*RETURNS, *OPTION_COLUMNS[1:], "hellinger_in_bounds", "state_bits")
 COLUMNS = {
     "small": ("eval_return", "eval_length", *OPTION_COLUMNS, "frames_per_second"),
+    "demo": ("eval_length", *OPTION_COLUMNS[1:]),
     "no_cost": ("train_return", *OPTION_COLUMNS),
     "balanced": BALANCED,
     "flat_ppo": RETURNS,

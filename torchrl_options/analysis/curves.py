@@ -34,7 +34,7 @@ def plot_curves(panels: Mapping[str, Mapping[str, Curve]], height: float = 3.0) 
     return figure
 
 
-def plot_use_over_training(use: Sequence[Curve]) -> Figure:
+def plot_use_over_training(use: Sequence[Curve], names: Sequence[str] = ()) -> Figure:
     """Each option's share of the steps: stacked, or with more options than colours as a map."""
     frames = sorted({at for curve in use for at in curve})
     shares = [[curve.get(at, 0.0) for at in frames] for curve in use]
@@ -50,7 +50,7 @@ def plot_use_over_training(use: Sequence[Curve]) -> Figure:
     axes.stackplot(frames, shares, colors=[style.color(k) for k in range(len(use))])
     axes.margins(0)
     style.over_frames(axes, "share of steps")
-    style.option_legend(figure, len(use))
+    style.option_legend(figure, names or len(use))
     return figure
 
 

@@ -65,7 +65,8 @@ def training(metrics: Mapping[str, Curve], has_levels: bool) -> Iterator[Section
         yield Section("diagnostics", "Diagnostics", text, figure, data=_rows(metrics, names))
     if len(use) > 1:
         text = "When one colour fills the height, the other options have stopped learning."
-        figure = curves.plot_use_over_training([metrics[name] for name in use])
+        options = [name.removeprefix("option_use/") for name in use]
+        figure = curves.plot_use_over_training([metrics[name] for name in use], options)
         yield Section(
             "use_over_training", "Use over training", text, figure, data=_rows(metrics, use)
         )

@@ -1,5 +1,6 @@
 """The commands that read stored runs. Each takes its arguments and returns an exit status."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,8 @@ class EvaluateSettings:
 
     checkpoint: str | None = None
     episodes: int = 100
-    option: int | None = None
+    option: int | str | None = None
+    uniform: bool = False
     greedy: bool = False
     video: bool = False
     seed: int = 0
@@ -71,18 +73,25 @@ def evaluate(arguments: Sequence[str], trust: bool) -> int:
     if settings.video:
         from torchrl_options.analysis.video import write_video
 
-        name = "video" if settings.option is None else f"video-option{settings.option}"
-        path = run_dir / f"{name}{run.suffix}.mp4"
+        option = re.sub(r"[^\w-]+", "-", str(settings.option))
+        name = "video" if settings.option is None else f"video-option{option}"
+        path = run_dir / f"{name}{'-uniform' * settings.uniform}{run.suffix}.mp4"
         with (
             run.env(1, detailed=True, render=True) as env,
             evaluation.acting(settings.greedy),
+            evaluation.drawing(run.agent, settings.uniform),
             files.replacing(path) as written,
         ):
             write_video(written, watching.film(run.agent, env, settings.option, VIDEO_STEPS))
         print(f"Video: {path}")
     with run.env(min(config.num_envs, settings.episodes)) as env:
         result = evaluation.evaluate(
-            run.agent, env, settings.episodes, option=settings.option, greedy=settings.greedy
+            run.agent,
+            env,
+            settings.episodes,
+            option=settings.option,
+            uniform=settings.uniform,
+            greedy=settings.greedy,
         )
     print(describe(result))
     return 0
@@ -138,14 +147,17 @@ def describe(result: dict) -> str:
     if "success_rate" in result:
         text += f"; success rate {result['success_rate']:.0%}"
     if len(result["option_use"]) > 1:
-        use = _describe_use(result["option_use"])
+        use = _describe_use(result["option_use"], result.get("option_names"))
         text += f"; option use {use}; Hellinger distance {result['hellinger']:.2f}"
     return text + "."
 
 
-def _describe_use(shares: Sequence[float]) -> str:
+def _describe_use(shares: Sequence[float], names: Sequence[str] | None) -> str:
+    names = names or list(map(str, range(len(shares))))
+    if len(shares) <= LISTED_OPTIONS and not all(map(str.isdigit, names)):
+        return ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares, strict=True))
     if len(shares) <= LISTED_OPTIONS:
         return " ".join(f"{share:.0%}" for share in shares)
     used = sorted((k for k, share in enumerate(shares) if share), key=lambda k: -shares[k])
-    most = ", ".join(f"{shares[k]:.0%} by option {k}" for k in used[:3])
+    most = ", ".join(f"{shares[k]:.0%} by option {names[k]}" for k in used[:3])
     return f"{most}, with {len(used)} of {len(shares)} in use"

@@ -1,6 +1,7 @@
 """Builds a run's agent, loss and learner from its config."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import asdict
 from inspect import signature
 from typing import Any
@@ -26,7 +27,7 @@ from torchrl_options.objectives.terms import Term
 from torchrl_options.runs import environments
 from torchrl_options.runs.config import Config
 from torchrl_options.runs.loading import agent_parts
-from torchrl_options.runs.stored_options import with_named_parts
+from torchrl_options.runs.stored_options import with_named_parts, with_stored_agents
 from torchrl_options.training.learner import Learner
 
 # Convolutions on a CPU are fastest when their activations stay in the cache.
@@ -51,18 +52,26 @@ def set_threads(config: Config, agent: OptionAgent) -> None:
     torch.set_num_threads(threads if threaded else 1)
 
 
-def build_agent(config: Config, env: EnvBase) -> OptionAgent:
-    """A new agent, whose options are frozen if they are to come from another run."""
+def build_agent(
+    config: Config, env: EnvBase, recipe: Mapping[str, Any] | None = None
+) -> OptionAgent:
+    """A new agent, whose options are frozen if they are to come from another run.
+
+    A resumed run gives its ``recipe``, so that it does not need the agents that it was given.
+    """
     device, arguments = environments.choose_device(config.device), config.live("agent")
     # The one case in which a learning curve has shown bfloat16 to do no harm.
     checked = arguments["encoder"] == "impala" and device.type == "cuda"
     automatic = config.precision == "auto" and checked and torch.cuda.is_bf16_supported(False)
     lowered = automatic or config.precision == "bfloat16"
     arguments |= _reading(config, env)
+    if recipe is not None and arguments.get("options"):
+        stored = recipe["arguments"]["options"]
+        arguments["options"] = with_stored_agents(arguments["options"], stored, config.trust)
     agent = make_agent(
         env.observation_spec,
         env.full_action_spec,
-        **agent_parts(arguments),
+        **agent_parts(arguments, config.trust),
         autocast_dtype=torch.bfloat16 if lowered else None,
     ).to(device)
     assert agent.recipe is not None

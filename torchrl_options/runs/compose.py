@@ -41,8 +41,10 @@ _AGENT["shared_encoder"] = _AGENT["shared_encoder"].replace(default=None, annota
 _SHAPE_OF_WEIGHTS = (
     *("agent.encoder", "agent.value_encoder", "agent.recurrent", "agent.hidden_sizes"),
     *("agent.width", "agent.shared_heads", "agent.state_dependent_scale", "agent.policy"),
-    *("agent.critic", "agent.termination", "task.frame_stack", "task.normalize_observations"),
+    *("agent.critic", "agent.termination", "agent.options", "agent.ignore"),
+    *("task.frame_stack", "task.normalize_observations"),
 )
+FOUND_DURATIONS = (5, 20)  # in steps, for options that never learned when to end
 _UPDATE = re.compile(rf"update\.(epochs|minibatches|chunk_size|\w+_({'|'.join(PHASE_FIELDS)}))")
 _OPEN = re.compile(
     rf"(task\.options|terms|extra_terms|callbacks)\..+|(\w+{OPTIMIZER_SUFFIX}|optimizer)(\..+)?"
@@ -65,9 +67,11 @@ class Request:
         else:
             source = self.settings.get("init_from") or self.settings.get("options_from")
             config = self._from_run(source, changes) if source else self._fresh(changes)
-            for key in PATHS:
-                vars(config).update({key: self.settings.get(key)} if key != "resume" else {})
+            config.run_dir = self.settings.get("run_dir")
+            if not source:
+                config.checkpoint = self.settings.get("checkpoint")  # which the check refuses
         config.given = [key for key in flatten(self.settings) if key not in ("resume", "run_dir")]
+        config.trust = self.trust
         config.check()
         return config
 
@@ -100,10 +104,12 @@ class Request:
         """The source's settings; or with a new ``algo``, its presets and the source's networks."""
         run_dir, checkpoint = retention.run_and_checkpoint(place, self.settings.get("checkpoint"))
         source = stored_config(run_dir)
-        if checkpoint is not None:
-            retention.choose_checkpoint(run_dir, checkpoint)
+        path = run_dir if checkpoint is None else retention.choose_checkpoint(run_dir, checkpoint)
         if changes.get("env", source.env) != source.env:
-            source.task.options, source.task.wrappers = {}, []
+            source.env, source.task.options, source.task.wrappers = changes["env"], {}, []
+            source.agent |= {"ignore": None} if self.settings.get("init_from") else {}
+        if not self.settings.get("init_from") and _has_found_options(source):
+            return self._choosing_among(source, path, changes)
         if source.logger == "wandb":  # only the user may send anything there
             source.logger = "csv"
         stored = source.to_plain()
@@ -120,9 +126,21 @@ class Request:
             stored = flatten(kept)
         taken = Config.from_plain(_nested(stored) if "algo" in changes else stored)
         check_stored(taken, self.trust, self._named())
-        if "algo" in changes:
-            return self._fresh(stored | changes)
-        return self._finished(stored, changes)
+        fresh = "algo" in changes
+        config = self._fresh(stored | changes) if fresh else self._finished(stored, changes)
+        vars(config).update({key: self.settings.get(key) for key in PATHS if key != "resume"})
+        return config
+
+    def _choosing_among(self, source: Config, path: Path, changes: dict[str, Any]) -> Config:
+        """A new agent, to which each option that was found in ``source`` is given."""
+        task = {f"task.{key}": getattr(source.task, key) for key in ("options", "wrappers")}
+        kept = flatten(task | {"env": source.env})
+        check_stored(Config.from_plain(_nested(kept)), self.trust, self._named())
+        options = [
+            {"policy": str(path), "index": index, "termination": list(FOUND_DURATIONS)}
+            for index in range(source.agent["num_options"])
+        ]
+        return self._fresh(kept | {"algo": "dac", "agent.options": options} | changes)
 
     def _fresh(self, changes: dict[str, Any]) -> Config:
         algo, plain = str(changes.get("algo", Config.algo)), Config().to_plain()
@@ -213,6 +231,12 @@ def check_stored(config: Config, trust: bool, named: Sequence[Any] = ()) -> None
                 f"This run sets {key}={value!r}, where its task could write. To allow it, add "
                 "--trust (in Python, trust=True)."
             )
+
+
+def _has_found_options(config: Config) -> bool:
+    """Whether its options were drawn and ended at random, as those of METRA and DIAYN are."""
+    agent = config.agent
+    return agent["selector"] == "uniform" and isinstance(agent["termination"], int | float)
 
 
 def _refuse_changes_to_finished(config: Config, stored: Config) -> None:

@@ -23,7 +23,7 @@ _POSITIVE = (
     *("total_frames", "num_envs", "rollout_length", "threads", "keep_last"),
     *("checkpoint_every", "log_every", "eval_every", "eval_episodes"),
 )
-_NOT_STORED = ("optimizers", "objects", "given")
+_NOT_STORED = ("optimizers", "objects", "given", "trust")
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Config:
         objects: by dotted name, the settings that were given from Python as objects. They are not
             stored; in their place the others hold a name to import, or a mark.
         given: the dotted names of the settings that the user gave.
+        trust: whether the user lets the stored agents among the options import code.
     """
 
     algo: str = "oc_hd"
@@ -86,6 +87,7 @@ class Config:
     optimizers: dict[str, Any] = field(default_factory=dict)
     objects: dict[str, Any] = field(default_factory=dict, compare=False)
     given: list[str] = field(default_factory=list, compare=False)
+    trust: bool = field(default=False, compare=False)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:

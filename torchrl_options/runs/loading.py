@@ -1,6 +1,7 @@
 """Saves an agent, and rebuilds it without its simulator."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,8 @@ def load_agent(
         trust: import the classes that it names, which runs their code.
         into: for an agent that was wired by hand, one like it to load the weights into.
         parts: the modules of your own that ``make_agent`` was given, such as ``encoder``, built
-            anew; or its ``options``, if one has a function without a name.
-            They get their stored weights.
+            anew; or its ``options``, if one has a function without a name. Modules get
+            their stored weights.
 
     Returns:
         The agent. That of a run takes its task's own observations, and joins, stacks and
@@ -68,13 +69,16 @@ def load_agent(
     return _with_preprocessor(read_agent(states, trust, parts)).to(device)
 
 
-def agent_parts(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Arguments of ``make_agent`` with every ``_target_`` built, or left for it to call."""
+def agent_parts(arguments: Mapping[str, Any], trust: bool = False) -> dict[str, Any]:
+    """Arguments of ``make_agent`` with every ``_target_`` built, or left for it to call.
+
+    With ``trust``, a stored agent that is the policy of an option may import code.
+    """
     heads = {k: plugins.as_call(v) for k, v in arguments.items() if k in PARTS and type(v) is dict}
     built = plugins.instantiate({**arguments, **heads, "options": None})
     if arguments.get("options") is None:
         return built
-    options = read_options(arguments["options"], load_agent, _given_agent)
+    options = read_options(arguments["options"], partial(load_agent, trust=trust), _given_agent)
     return built | {"options": options, "num_options": 1}  # their number wins over a preset's
 
 

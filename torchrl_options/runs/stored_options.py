@@ -62,6 +62,16 @@ def with_named_parts(recipe: Sequence[dict], settings: Sequence[Any]) -> list[di
     ]
 
 
+def with_stored_agents(settings: Sequence[Any], recipe: Sequence[dict], trust: bool) -> list[Any]:
+    """The ``settings`` of options, with each path replaced by that agent's part of a ``recipe``."""
+    replaced = list(settings)
+    for place, (node, own) in enumerate(zip(settings, recipe, strict=True)):
+        if isinstance(node, Mapping) and isinstance(node.get("policy"), str):
+            plugins.check_trust(plugins.marked(own["policy"]), trust)
+            replaced[place] = {**node, "policy": own["policy"]}
+    return replaced
+
+
 def _is_nameless(part: Any) -> bool:
     return isinstance(part, Mapping) and any(plugins.marked(part, plugins.GIVEN))
 

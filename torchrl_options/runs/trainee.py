@@ -64,7 +64,7 @@ class Trainee:
         with opened(
             open_env(replace(config, num_envs=1, backend=backend), layout=layout)
         ) as sample:
-            example = self._build_on(sample)
+            example = self._build_on(sample, saved["recipe"] if saved else None)
             self.layout = environments.layout_of(sample)
         task_checks.check_evaluation(replace(config, backend=backend), self.layout)
         if source is not None and config.init_from:
@@ -168,7 +168,7 @@ class Trainee:
             "ranks": self.ranks.gather(own),
         }
 
-    def _build_on(self, sample: EnvBase) -> TensorDictBase:
+    def _build_on(self, sample: EnvBase, recipe: Mapping[str, Any] | None) -> TensorDictBase:
         """Build the agent and the loss; return a few steps with as many rows as a rollout has."""
         config, envs = self.config, self.config.num_envs // self.ranks.size
         if (
@@ -184,7 +184,7 @@ class Trainee:
         torch.set_num_threads(1)  # so that the first weights do not depend on their number
         build.seed_everything(config.seed)  # the same in every rank, and so are the first weights
         with memory_check.weights_limited(config, environments.choose_device(config.device)):
-            self.agent = build.build_agent(config, sample)
+            self.agent = build.build_agent(config, sample, recipe)
         self.loss = build.build_loss(config, self.agent)
         self.loss.ranks = self.ranks
         torch.set_num_threads(threads)

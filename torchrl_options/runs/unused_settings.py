@@ -87,7 +87,7 @@ def _stand_in(config: Config) -> AgentLoss:
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         torch.manual_seed(0)
         spec = Composite(observation=Unbounded((2,)))
-        agent = make_agent(spec, Categorical(2), **agent_parts(arguments))
+        agent = make_agent(spec, Categorical(2), **agent_parts(arguments, config.trust))
         return build.build_loss(config, agent.freeze_options() if config.options_from else agent)
 
 

@@ -26,7 +26,7 @@ def widened(
     """
     assert agent.recipe is not None
     before, after = _places(recipe), _places(agent.recipe)
-    if before is None or after is None or before[0] == after[0]:
+    if before is None or after is None or _is_same(before, after):
         return dict(weights)
     pairs = [(places, after[1].get(name)) for name, places in before[1].items() if places.numel()]
     if any(new is None or new.shape != old.shape for old, new in pairs):
@@ -43,6 +43,11 @@ def widened(
         else:
             fitted[key] = weights[key].clamp(max=MOST_STEPS)
     return fitted
+
+
+def _is_same(first: tuple[int, dict[str, Tensor]], second: tuple[int, dict[str, Tensor]]) -> bool:
+    listed = [(size, {k: v.tolist() for k, v in own.items()}) for size, own in (first, second)]
+    return listed[0] == listed[1]
 
 
 def _places(recipe: Mapping[str, Any]) -> tuple[int, dict[str, Tensor]] | None:

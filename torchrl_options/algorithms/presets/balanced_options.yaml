@@ -4,6 +4,13 @@ algorithm: torchrl_options.BalancedOptionsLoss
 agent: {shared_heads: true}
 
 families:
+  # Its paths are short, and its options must disagree on moves that are nearly as good.
+  four_rooms:
+    num_envs: 64
+    rollout_length: 32
+    loss: {gamma: 0.95, target_duration: 5, hellinger_coeff: 0.2, hellinger_target: 0.8}
+    update: {minibatches: 4}
+    optimizer: {lr: 2.0e-3}
   mujoco:
     loss: {gamma: 0.995}
     # With more noise, HalfCheetah may learn to run on its back; with less, Hopper to stand still.
