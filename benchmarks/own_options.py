@@ -18,6 +18,7 @@ from benchmarks.digests import RESULTS
 from examples import hallway_options as hallways
 from examples import mixed_options, option_env_taxi
 
+FOLDER = RESULTS / "own_options"
 GOALS = {"in a hallway": (7, 9), "in a room": (9, 9)}  # the two of Sutton, Precup and Singh
 KINDS, NEAR_ENOUGH = ("flat", "options"), 1.5
 PRACTICE_FRAMES, MOST_FRAMES, TUNING_FRAMES, TUNING_SEEDS = 60_000, 50_000, 14_000, (100, 101)
@@ -80,14 +81,23 @@ def hallway_tuning(index: int) -> dict:
 
 
 def hallway(seed: int) -> dict:
-    trained, tuning = practised(seed), load("hallway_tuning")
+    trained = practised(seed)
     subgoals = [hallways.HALLWAYS[name.split()[-1]] for name in trained.option_names]
     result = {"arrival": rooms.arrival_rates(trained, subgoals)}
     for kind, (place, goal) in product(KINDS, GOALS.items()):
         name = f"{kind} {place}"
-        best = min(tuning, key=lambda trial, name=name: sum(trial[name]))["settings"]
-        result[name] = frames_to_learn(kind, goal, best, trained, seed, MOST_FRAMES)
+        result[name] = frames_to_learn(kind, goal, best_for(name), trained, seed, MOST_FRAMES)
     return result
+
+
+def hallway_control(seed: int) -> dict:
+    """Flat PPO's best setting for the room is unsteady, so it also gets that for the hallway."""
+    settings, trained = best_for("flat in a hallway"), practised(TUNING_SEEDS[0])
+    return {"frames": frames_to_learn("flat", GOALS["in a room"], settings, trained, seed, MOST_FRAMES)}
+
+
+def best_for(name: str) -> dict:
+    return min(load("hallway_tuning"), key=lambda trial: sum(trial[name]))["settings"]
 
 
 def mixed(seed: int) -> dict:
@@ -112,12 +122,12 @@ def optimal_taxi_steps() -> float:
     return fmean(steps, task.initial_state_distrib.tolist())
 
 
-EXPERIMENTS = {hallway_tuning: len(TRIALS), hallway: 10, mixed: 3, taxi: 3}
+EXPERIMENTS = {hallway_tuning: len(TRIALS), hallway: 10, hallway_control: 10, mixed: 3, taxi: 3}
 
 
 def load(name: str) -> list[dict]:
     """The results of an experiment, in order."""
-    return [json.loads(path.read_text()) for path in sorted((RESULTS / name).glob("*.json"))]
+    return [json.loads(path.read_text()) for path in sorted((FOLDER / name).glob("*.json"))]
 
 
 def main() -> None:
@@ -127,10 +137,10 @@ def main() -> None:
     torch.set_num_threads(1)
     for experiment, count in EXPERIMENTS.items():
         for index in range(count) if experiment.__name__ in names or not names else ():
-            path = RESULTS / experiment.__name__ / f"{index:02}.json"
+            path = FOLDER / experiment.__name__ / f"{index:02}.json"
             if not path.exists():
                 result = experiment(index)
-                path.parent.mkdir(exist_ok=True)
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(json.dumps(result) + "\n")
 
 

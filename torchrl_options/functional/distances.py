@@ -21,12 +21,17 @@ def hellinger_categorical(p: Tensor, q: Tensor) -> Tensor:
 def hellinger_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: Tensor) -> Tensor:
     """Hellinger distance, in [0, 1], between two diagonal Gaussians.
 
+    Scales that are the same throughout a batch may come without its dimensions, which is faster.
+
     Examples:
         >>> zero, one = torch.zeros(1), torch.ones(1)
         >>> hellinger_gaussian(zero, one, one, one)
         tensor(0.3428)
     """
-    check_same_shape(loc_p, scale_p, loc_q, scale_q)
+    check_same_shape(loc_p, loc_q)
+    check_same_shape(scale_p, scale_q)
+    if scale_p.shape != loc_p.shape[loc_p.ndim - max(scale_p.ndim, 1) :]:
+        check_same_shape(loc_p, scale_p)
     # Both parts are written in differences, so near-equal Gaussians lose no precision.
     gap = scale_p - scale_q
     scale_part = torch.log1p(0.5 * (gap / scale_p) * (gap / scale_q))

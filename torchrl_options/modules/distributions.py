@@ -200,8 +200,9 @@ class GaussianActions:
         return replace(self, loc=_of_option(self.loc, option), scale=_of_option(self.scale, option))
 
     def pairs(self) -> tuple["GaussianActions", "GaussianActions"]:
-        locs, scales = _pairs(self.loc), _pairs(self.scale)
-        return GaussianActions(locs[0], scales[0]), GaussianActions(locs[1], scales[1])
+        members = zip(_pairs(self.loc), _pairs(_without_repeats(self.scale)), strict=True)
+        first, second = (GaussianActions(loc, scale.expand_as(loc)) for loc, scale in members)
+        return first, second
 
     def select(self, options: Tensor) -> "GaussianActions":
         loc, scale = (each.index_select(-2, options) for each in (self.loc, self.scale))
@@ -233,7 +234,8 @@ class GaussianActions:
         return functional.clipped_gaussian_entropy(loc, self.scale, self.bounds, radius)
 
     def hellinger(self, other: "GaussianActions") -> Tensor:
-        return functional.hellinger_gaussian(self.loc, self.scale, other.loc, other.scale)
+        scales = torch.broadcast_tensors(_without_repeats(self.scale), _without_repeats(other.scale))
+        return functional.hellinger_gaussian(self.loc, scales[0], other.loc, scales[1])
 
     def kl(self, other: "GaussianActions") -> Tensor:
         return functional.kl_gaussian(self.loc, self.scale, other.loc, other.scale)
@@ -245,6 +247,13 @@ class GaussianActions:
     def _as_action(self, values: Tensor) -> Tensor:
         values = values if self.bounds is None else values.clamp(*self.bounds)
         return _shaped(values.detach(), self.shape).to(self.dtype or values.dtype)
+
+
+def _without_repeats(scale: Tensor) -> Tensor:
+    """``[*batch, K, n]`` scales as ``[K, n]``, if they are only expanded over the batch."""
+    batch_dims = max(scale.ndim - 2, 0)
+    repeated = scale.numel() and not any(scale.stride()[:batch_dims])
+    return scale[(0,) * batch_dims] if repeated and batch_dims else scale
 
 
 def _shaped(vector: Tensor, shape: tuple[int, ...] | None) -> Tensor:
