@@ -21,10 +21,11 @@ from examples import mixed_options, option_env_taxi
 FOLDER = RESULTS / "own_options"
 GOALS = {"in a hallway": (7, 9), "in a room": (9, 9)}  # the two of Sutton, Precup and Singh
 KINDS, NEAR_ENOUGH = ("flat", "options"), 1.5
-PRACTICE_FRAMES, MOST_FRAMES, TUNING_FRAMES, TUNING_SEEDS = 60_000, 50_000, 14_000, (100, 101)
+PRACTICE_FRAMES, MOST_FRAMES, TUNING_FRAMES, TUNING_SEEDS = 60_000, 50_000, 14_000, range(100, 105)
+FIRST_SEED = 10
 TRIALS = [
-    {"lr": lr, "gamma": gamma, "epochs": epochs}
-    for lr, gamma, epochs in product((1.5e-3, 3e-3), (0.9, 0.95), (4, 8))
+    {"lr": lr, "entropy": entropy, "epochs": epochs}
+    for lr, entropy, epochs in product((1.5e-3, 3e-3), (0.01, 0.04), (4, 8))
 ]
 
 
@@ -39,6 +40,7 @@ def frames_to_learn(
 ) -> int:
     """Until the expected steps to ``goal`` are within ``NEAR_ENOUGH`` times the optimum."""
     enough, flat = NEAR_ENOUGH * rooms.optimal_steps(goal), kind == "flat"
+    bonus = "entropy_coeff" if flat else "selector_entropy_coeff"
     options = [*hallways.hallway_options(trained), *tro.Option.primitives(4)]
     given = torch.cat([rooms.policy_table(trained), torch.eye(4).expand(len(rooms.CELLS), 4, 4)], 1)
 
@@ -55,7 +57,7 @@ def frames_to_learn(
             task={"options": {"goal": list(goal)}},
             agent={"hidden_sizes": [256]}
             | ({} if flat else {"options": options, "shared_heads": True}),
-            loss={"gamma": trial["gamma"], "lmbda": 0.9},
+            loss={"gamma": 0.95, "lmbda": 0.9, bonus: trial["entropy"]},
             optimizer={"lr": trial["lr"], "anneal": False},
             update={"epochs": trial["epochs"], "minibatches": 1},
             rollout_length=8,
@@ -80,20 +82,15 @@ def hallway_tuning(index: int) -> dict:
     return {"settings": trial, **frames}
 
 
-def hallway(seed: int) -> dict:
+def hallway(index: int) -> dict:
+    seed = FIRST_SEED + index
     trained = practised(seed)
     subgoals = [hallways.HALLWAYS[name.split()[-1]] for name in trained.option_names]
-    result = {"arrival": rooms.arrival_rates(trained, subgoals)}
+    result = {"seed": seed, "arrival": rooms.arrival_rates(trained, subgoals)}
     for kind, (place, goal) in product(KINDS, GOALS.items()):
         name = f"{kind} {place}"
         result[name] = frames_to_learn(kind, goal, best_for(name), trained, seed, MOST_FRAMES)
     return result
-
-
-def hallway_control(seed: int) -> dict:
-    """Flat PPO's best setting for the room is unsteady, so it also gets that for the hallway."""
-    settings, trained = best_for("flat in a hallway"), practised(TUNING_SEEDS[0])
-    return {"frames": frames_to_learn("flat", GOALS["in a room"], settings, trained, seed, MOST_FRAMES)}
 
 
 def best_for(name: str) -> dict:
@@ -122,7 +119,7 @@ def optimal_taxi_steps() -> float:
     return fmean(steps, task.initial_state_distrib.tolist())
 
 
-EXPERIMENTS = {hallway_tuning: len(TRIALS), hallway: 10, hallway_control: 10, mixed: 3, taxi: 3}
+EXPERIMENTS = {hallway_tuning: len(TRIALS), hallway: 10, mixed: 3, taxi: 3}
 
 
 def load(name: str) -> list[dict]:

@@ -69,7 +69,7 @@ agent:
     with pytest.raises(tro.UsageError, match="trust"):
         tro.load_agent(tmp_path / "whole")
 
-    names = ["walk x2", "walk x4", "$left, <b>", "climb", "3"]
+    names = ["walk x2", "walk x4", "$left, <b>", "climb", "4"]
     assert {f"option_use/{name}" for name in names} <= tro.read_metrics(tmp_path / "whole").keys()
     assert main(["evaluate", str(tmp_path / "whole"), "episodes=2", "option=climb", "--trust"]) == 0
     assert "climb" in capsys.readouterr().out
@@ -147,9 +147,22 @@ def test_found_options_serve_on_a_task_that_adds_a_goal(source, tmp_path):
     }
     passes = [tro.AgentPass(agent, agent.initial_state(5).update(seen)) for agent in agents]
     first, started, trained = (each.shown_policies().mode() for each in passes)
+    if source == "options_from":  # each found option comes with two durations
+        started, trained = started[:, ::2], trained[:, ::2]
     assert_close(started, first)
     assert trained.allclose(first) == (source == "options_from")
     moved = tro.AgentPass(
         agents[2], agents[2].initial_state(5).update(seen | {"goal": seen["goal"] + 1})
     )
     assert not moved.option_probs.equal(passes[2].option_probs)
+
+
+@pytest.mark.parametrize("source", ["options_from", "init_from"])
+def test_a_run_that_starts_from_another_takes_its_given_agents_as_they_were(
+    source, walker, tmp_path
+):
+    options = [{"policy": str(walker), "termination": 2}, {}]
+    tro.train("dac", **ROOMS, agent={"options": options}, total_frames=32, run_dir=tmp_path / "a")
+    shutil.rmtree(walker)
+    tro.train(**{source: tmp_path / "a"}, seed=1, run_dir=tmp_path / "b")
+    assert_close(*(tro.load_agent(tmp_path / name).given.policies.state_dict() for name in "ab"))

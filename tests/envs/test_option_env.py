@@ -12,6 +12,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import (
     CatFrames,
     EnvBase,
+    ExplorationType,
     GymEnv,
     GymWrapper,
     ParallelEnv,
@@ -20,6 +21,8 @@ from torchrl.envs import (
     StepCounter,
     TransformedEnv,
     check_env_specs,
+    default_info_dict_reader,
+    set_exploration_type,
 )
 from torchrl.modules import QValueActor
 from torchrl.objectives import DQNLoss
@@ -241,3 +244,54 @@ def test_a_batch_that_ignores_the_step_mask_is_found_out():
     env = macro_of(Heedless())
     with pytest.raises(tro.UsageError, match="told to wait"):
         env.step(env.reset().set("action", torch.tensor([0, 2])))
+
+
+class Flagged(Line):
+    """It reports success at its second step alone."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"success": np.float32(self.steps == 2)}
+
+    def reset(self, **settings):
+        super().reset(**settings)
+        self.cell = 0
+        return np.float32([0]), {"success": np.float32(0)}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_run_on_it_scores_the_tasks_own_return_and_success(batched, tmp_path):
+    def one():
+        env = GymWrapper(Flagged(3), categorical_action_encoding=True)
+        return env.set_info_dict_reader(default_info_dict_reader(["success"]))
+
+    def make():
+        return macro_of(
+            SerialEnv(2, one) if batched else one(), [tro.Option(1, 3), tro.Option(1, 4)]
+        )
+
+    size = {"num_envs": 2, "total_frames": 20, "eval_episodes": 2}
+    summary = tro.train("a2c", make, run_dir=tmp_path, task={"entries": ["observation"]}, **size)
+    assert summary["eval_return"] == summary["train_return"] == -4 - 3 - 2
+    assert summary["success_rate"] == 1
+
+
+def test_a_time_limit_on_top_ends_a_game():
+    env = macro_of(lines("ours"), [tro.Option(0, 2), tro.Option(0, 3)])
+    env = env.append_transform(StepCounter(4))
+    agent = tro.make_agent(env.observation_spec, env.action_spec)
+    assert tro.evaluate(agent, env, 5)["eval_length"] == 4
+    env = lines("ours", 50).append_transform(StepCounter(1))
+    assert (
+        tro.evaluate(tro.make_agent(env.observation_spec, env.action_spec), env, 5)["eval_length"]
+        == 1
+    )
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_the_learners_exploration_type_does_not_reach_the_options(greedy):
+    env = macro_of(tro.make_env(Flagged, 64), [tro.Option(termination=3)] * 2, greedy=greedy)
+    env.agent.policy.logits.bias.data = torch.tensor([0.0, 0.5, 0.0, 0.5])
+    with set_exploration_type(ExplorationType.RANDOM if greedy else ExplorationType.DETERMINISTIC):
+        assert (cell(env.rollout(1)["next"]) == 3).all() == greedy
+    with pytest.raises(tro.UsageError, match="not another OptionEnv"):
+        macro_of(env)

@@ -57,7 +57,7 @@ def test_scripts_act_on_raw_observations_for_their_number_of_steps(collector):
             else Collector(env, agent, **settings)
         )
         batch = source.rollout()
-    assert agent.option_names == ["0", "1 x2", "1 x3", "2"]
+    assert agent.option_names == ["0", "1 x2", "1 x3", "3"]
     option, action = batch["option"], batch["action"]
     assert_close(action[option == 0], (batch["observation"][..., -2] > 0).long()[option == 0])
     assert not action[(option == 1) | (option == 2)].any()

@@ -75,3 +75,17 @@ def test_a_group_learns_and_is_saved_and_reported_on(tmp_path, monkeypatch):
     agent = tro.load_agent(tmp_path)
     assert tro.evaluate(agent, make_signs(), 10)["eval_return"] > 4  # guessing scores 2.5
     assert tro.write_report(agent, make_signs(), tmp_path / "page.html").exists()
+
+
+def test_a_group_finds_options_and_then_has_them_beside_one_with_each_members_own_reward(tmp_path):
+    sizes = {"num_envs": 2, "rollout_length": 8, "total_frames": 32, "eval_episodes": 1}
+    tro.train("diayn", make_signs, run_dir=tmp_path / "found", **sizes)
+    seen = []
+
+    def note(td):
+        seen.extend(td["next", "reward"].flatten().tolist())
+        return 0.0
+
+    options = [tro.Option(tro.load_agent(tmp_path / "found"), index=1), tro.Option(reward=note)]
+    tro.train("dac", make_signs, agent={"options": options}, run_dir=tmp_path / "mixed", **sizes)
+    assert set(seen) == {0.0, 1.0}

@@ -168,3 +168,13 @@ def test_the_regularisers_leave_given_options_alone():
 def test_without_two_learned_options_there_is_nothing_to_balance_or_keep_apart():
     agent, _ = cart_pole([tro.Option(0), tro.Option(1, 4), tro.Option()], length=1)
     assert not {"hellinger", "balance"} & {*tro.BalancedOptionsLoss(agent).terms.names}
+
+
+@pytest.mark.parametrize("as_type", [torch.bool, torch.int8, torch.float32])
+def test_a_subgoal_ends_its_return_whatever_the_type_of_its_condition(as_type):
+    for subgoal in (True, False):
+        always = {"termination": lambda td: torch.ones(td.shape, dtype=as_type), "subgoal": subgoal}
+        agent, batch = cart_pole([tro.Option(reward=lambda td: 1.0, **always)], length=4)
+        loss = tro.OptionCriticLoss(agent)
+        loss.terms["own_critic"].scaled = False
+        assert (loss.add_targets(batch)["own_target"] == 1).all() == subgoal

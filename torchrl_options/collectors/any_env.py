@@ -12,7 +12,7 @@ from torchrl_options.collectors.base import BaseCollector
 from torchrl_options.envs.rewards import RewardTreatment
 from torchrl_options.envs.simulator import SUCCESS_NAMES, UNREPORTED
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, RAW_RETURN, RAW_REWARD, SUCCESS
+from torchrl_options.keys import GAME_OVER, RAW_RETURN, RAW_REWARD, SUCCESS, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys
 
@@ -121,11 +121,16 @@ class EnvCollector(BaseCollector):
             request = self._current.copy().set("_reset", late.view(*self.env.batch_size, 1))
             self._current, done = self.env.reset(request), done | late[:, None].to(done.device)
         ended = done[:, 0].cpu()
-        own = reward.reshape(rows, -1).double().mean(-1).cpu()
+        # An env of make_env's, or an OptionEnv, gives the task's own reward beside the learner's.
+        raw_key = (*key_path(self._reward_key)[:-1], RAW_REWARD)
+        raw: Tensor = after.setdefault(raw_key, reward.clone())
+        own = raw.reshape(rows, -1).double().mean(-1).cpu()
         self._score += own
         self._read_success(after)
         columns = {RAW_RETURN: self._score.float(), GAME_OVER: ended, SUCCESS: self._success}
-        columns[RAW_REWARD] = own.float()
+        if (over := after.get(GAME_OVER, None)) is not None:
+            # A transform, or the time limit here, may end a game that the env would go on with.
+            after.set(GAME_OVER, over | (done & ~after[keys.terminated]))
         for name, column in columns.items():
             if after.get(name, None) is None:  # an env of make_env's has them, with its own scores
                 after.set(name, column[:, None].to(done.device, copy=True))

@@ -6,9 +6,10 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 
 from torchrl_options.envs.partial_steps import PartialStepper
+from torchrl_options.envs.simulator import SUCCESS_NAMES
 from torchrl_options.errors import UsageError, check_positive
 from torchrl_options.functional import one_hot, pick, sample_categorical
 from torchrl_options.keys import RAW_REWARD, STEPS_TO_NEXT
@@ -17,10 +18,11 @@ from torchrl_options.keys import RAW_REWARD, STEPS_TO_NEXT
 class OptionEnv(EnvBase):
     """An env whose action is one of an agent's options, which then runs to its end.
 
-    A step gives the discounted sum of the rewards on the way, and writes their number into the
-    root's ``steps_to_next_obs``, where TorchRL's losses and value estimators read it. Under
-    ``"next"`` that entry is only a placeholder. ``action_mask`` says which options may start. In a
-    batch, a row whose option has ended waits for the others, and takes no step meanwhile.
+    A step gives the discounted sum of the rewards on the way, and their plain sum as
+    ``raw_reward``. It writes their number into the root's ``steps_to_next_obs``, where TorchRL's
+    losses and value estimators read it; under ``"next"`` that entry is only a placeholder.
+    ``action_mask`` says which options may start. In a batch, a row whose option has ended waits for
+    the others, and takes no step meanwhile.
 
     Where a time limit or ``max_steps`` interrupts an option that could also start there, the mask
     allows only that option, so that a learner bootstraps from its value.
@@ -30,6 +32,8 @@ class OptionEnv(EnvBase):
         agent: has the options. Its selector and its critic are not used, and it is not trained.
         gamma: the discount of each step of ``env``. Give the learner the same.
         max_steps: interrupt an option after this many steps, in case it never ends.
+        greedy: let the options take their likeliest actions. The exploration type in force is the
+            learner's, and does not reach them.
 
     Examples:
         >>> import torchrl_options as tro
@@ -41,10 +45,17 @@ class OptionEnv(EnvBase):
     """
 
     def __init__(
-        self, env: EnvBase, agent: Any, gamma: float = 0.99, max_steps: int = 1000
+        self,
+        env: EnvBase,
+        agent: Any,
+        gamma: float = 0.99,
+        max_steps: int = 1000,
+        greedy: bool = False,
     ) -> None:
         if not isinstance(env, EnvBase):
             raise UsageError(f"OptionEnv takes a TorchRL env, not a {type(env).__name__}.")
+        if STEPS_TO_NEXT in env.observation_spec.keys():  # noqa: SIM118
+            raise UsageError("OptionEnv needs an env of single steps, not another OptionEnv.")
         if getattr(agent, "num_options", 1) < 2 or hasattr(agent, "group"):
             raise UsageError("OptionEnv needs an agent with two or more options, and no group.")
         if not 0 <= gamma <= 1:
@@ -52,6 +63,7 @@ class OptionEnv(EnvBase):
         check_positive("max_steps", max_steps)
         super().__init__(batch_size=env.batch_size, device=env.device)
         self.env, self.agent, self.gamma, self.max_steps = env, agent, gamma, max_steps
+        self._mode = ExplorationType.DETERMINISTIC if greedy else ExplorationType.RANDOM
         self._stepper = PartialStepper(env, agent.tensor_keys.action)
         self.is_closed = False
         batch, count = env.batch_size, agent.num_options
@@ -62,7 +74,7 @@ class OptionEnv(EnvBase):
                 spec.pop(key, None)
         self._shown = [*spec.keys(True, True), *env.done_keys]
         spec["action_mask"] = Categorical(2, (*batch, count), dtype=torch.bool)
-        spec[STEPS_TO_NEXT] = Unbounded((*batch, 1))
+        spec[STEPS_TO_NEXT], spec[RAW_REWARD] = Unbounded((*batch, 1)), Unbounded((*batch, 1))
         self.observation_spec = spec
         self.action_spec = Categorical(count, batch)
         self.reward_spec = Unbounded((*batch, 1))
@@ -79,6 +91,13 @@ class OptionEnv(EnvBase):
         self.env.close(raise_if_closed=False)
         super().close(raise_if_closed=raise_if_closed)
 
+    def state_dict(self, *_: Any, **__: Any) -> Any:
+        """That of the env under it."""
+        return self.env.state_dict()
+
+    def load_state_dict(self, state_dict: Any, **settings: Any) -> Any:
+        return self.env.load_state_dict(state_dict, **settings)
+
     def _set_seed(self, seed: Any) -> None:
         self.env.set_seed(seed)
 
@@ -92,7 +111,7 @@ class OptionEnv(EnvBase):
             rows = chosen.flatten().nonzero()[:, 0].cpu()
             self._carried[rows] = self._start[rows]
             self._mask[rows] = self._allowed_at_start(rows)
-        return self._outcome()
+        return self._outcome(raw_reward=torch.zeros(len(self._mask), 1))
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -100,13 +119,20 @@ class OptionEnv(EnvBase):
         option = self._checked(tensordict["action"])
         total, raw, steps = torch.zeros(3, len(option), device=device)
         rows = torch.arange(len(option), device=device)
+        lasting = [name for name, lasts in SUCCESS_NAMES.items() if lasts and name in self._shown]
+        succeeded = {
+            name: torch.zeros_like(self._stepper.current[name]).to(device) for name in lasting
+        }
         while len(rows):
-            decided = agent.follow(self._inputs(rows), option[rows], started=steps[rows] == 0)
+            with set_exploration_type(self._mode):
+                decided = agent.follow(self._inputs(rows), option[rows], started=steps[rows] == 0)
             self._carried[rows] = decided["next"].set(keys.is_init, decided[keys.is_init] & False)
             after = self._stepper.step(rows, decided[keys.action]).to(device)
             total[rows] += self.gamma ** steps[rows] * after[self.env.reward_key][:, 0].float()
             raw[rows] += after.get(RAW_REWARD, after[self.env.reward_key])[:, 0].float()
             steps[rows] += 1
+            for name, so_far in succeeded.items():
+                so_far[rows] = so_far[rows].maximum(after[name])
             going = ~after["terminated"][:, 0]
             self._mask[rows[~going]] = True
             rows, cut_off = rows[going], after["done"][going, 0]
@@ -117,10 +143,7 @@ class OptionEnv(EnvBase):
             tensordict[STEPS_TO_NEXT].copy_(duration)  # under a transform, only tensors are shared
         else:
             tensordict.set(STEPS_TO_NEXT, duration.clone())
-        outcome = self._outcome().set("reward", total.view_as(duration))
-        return (
-            outcome.set(RAW_REWARD, raw.view_as(duration)) if RAW_REWARD in self._shown else outcome
-        )
+        return self._outcome(reward=total[:, None], raw_reward=raw[:, None], **succeeded)
 
     def _continuing(self, rows: Tensor, option: Tensor, cut_off: Tensor, long: Tensor) -> Tensor:
         """Those ``rows`` whose option takes another step. The others get their masks."""
@@ -158,7 +181,7 @@ class OptionEnv(EnvBase):
         observed = self._stepper.current[rows.cpu()].to(self._start["is_init"].device)
         return observed.update(self._carried[rows])
 
-    def _outcome(self) -> TensorDictBase:
+    def _outcome(self, **entries: Any) -> TensorDictBase:
         shown = (
             self._stepper.current.select(*self._shown)
             .clone()
@@ -166,4 +189,4 @@ class OptionEnv(EnvBase):
         )
         # Should the duration fail to reach the root, a learner must not take this for one.
         shown.set(STEPS_TO_NEXT, torch.full((len(shown), 1), torch.nan))
-        return shown.reshape(self.batch_size)
+        return shown.update(entries).reshape(self.batch_size)

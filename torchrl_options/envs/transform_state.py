@@ -36,6 +36,7 @@ def has_empty_statistics(state: Mapping[str, Any]) -> bool:
         name.startswith("count") and isinstance(count, Tensor) and count.max() <= 1
         for key, statistics in state.items()
         if key.endswith(_STATISTICS) and isinstance(statistics, Mapping)
+        if "squares" not in statistics  # those of this library's reward scale
         for name, count in statistics.items()
     )
 

@@ -234,7 +234,9 @@ class GaussianActions:
         return functional.clipped_gaussian_entropy(loc, self.scale, self.bounds, radius)
 
     def hellinger(self, other: "GaussianActions") -> Tensor:
-        scales = torch.broadcast_tensors(_without_repeats(self.scale), _without_repeats(other.scale))
+        scales = torch.broadcast_tensors(
+            _without_repeats(self.scale), _without_repeats(other.scale)
+        )
         return functional.hellinger_gaussian(self.loc, scales[0], other.loc, scales[1])
 
     def kl(self, other: "GaussianActions") -> Tensor:

@@ -80,8 +80,8 @@ class GivenTermination(GivenPart):
                 if values.dtype != torch.bool:
                     problem = f"{what} returned {{}}. It must be a condition or lie in [0, 1]."
                     check_all((values >= 0) & (values <= 1), values, problem)
-                if option.subgoal and not values.is_floating_point():
-                    reached[k] = values.bool()
+                if option.subgoal:
+                    reached[k] = values == 1
                 columns[k] = values.to(ends.dtype)
             elif option.termination is not None and not option.duration:
                 columns[k] = ends.new_full(view.batch, float(option.termination))  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ from torchrl_options.keys import GIVEN_STATE, Keys, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys, carried_spec
 from torchrl_options.modules.given_choices import GivenPart
+from torchrl_options.modules.group import GroupAgent
 from torchrl_options.modules.option import Option
 from torchrl_options.modules.spaces import categories_of
 from torchrl_options.modules.task_view import TaskView, as_rows, call, check_all
@@ -175,6 +176,8 @@ class _Source(nn.Module):
         self.register_buffer("indices", torch.tensor(indices), persistent=False)
         self.steered = any(option.index is not None for option in own)
         self.follows = all(option.index is not None for option in own)
+        if isinstance(policy, GroupAgent):
+            policy = policy.of_one_member()
         if isinstance(policy, nn.Module):
             policy = deepcopy(policy).requires_grad_(False).eval()
         self.policy = policy

@@ -9,11 +9,11 @@ from torchrl.data import Composite, TensorSpec
 from torchrl.envs import TensorDictPrimer
 
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import Keys, key_path
+from torchrl_options.keys import RAW_REWARD, Keys, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_spec
 
-_OUTCOMES = ("reward", "done", "terminated", "truncated")
+_OUTCOMES = ("reward", RAW_REWARD, "done", "terminated", "truncated")
 _LABELS = (("collector", "traj_ids"), ("collector", "mask"))
 
 
@@ -36,6 +36,11 @@ class GroupAgent(OptionAgent):
         self.group, self.members = group, members
         self.in_keys = list(map(self.outer_key, self.inputs))
         self._written, self.out_keys = self.out_keys, list(map(self.outer_key, self.out_keys))
+
+    def of_one_member(self) -> OptionAgent:
+        """An agent with the same parts, which takes the entries of any members as its rows."""
+        parts: dict[str, Any] = {k: part for k, part in self.named_children() if k != "execution"}
+        return OptionAgent(**parts, keys=self.tensor_keys)
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """The transform that makes an environment carry each member's option and memory."""

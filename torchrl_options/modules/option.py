@@ -28,11 +28,11 @@ class Option:
         reward: a function that returns what a learned policy is to maximise; by default the
             task's reward. It also gets the ``action``, and under ``"next"`` the entries after the
             step and the task's ``reward``.
-        name: for reports, metrics and errors; by default the option's position in the list.
+        name: for reports, metrics and errors; by default its number among the choices.
         index: if ``policy`` is an agent with options, the one of them to follow. By default that
             agent chooses among them itself.
-        subgoal: whether a ``termination`` condition also ends the return of ``reward``, as
-            reaching a subgoal does. If False, that return goes on as after a time limit.
+        subgoal: whether a ``termination`` function that gives True or 1 also ends the return of
+            ``reward``, as reaching a subgoal does. If False, that return goes on as after a time limit.
 
     Examples:
         >>> left = Option(policy=lambda td: -td["observation"][:, :1], termination=8, name="left")
@@ -113,7 +113,7 @@ def choices_of(options: Sequence[Option]) -> tuple[list[Option], list[int]]:
     for position, option in enumerate(options):
         if not isinstance(option, Option):
             raise UsageError(f"options[{position}] must be an Option, got {option!r}.")
-        name, ending = option.name or str(position), option.termination
+        name, ending = option.name or str(len(choices)), option.termination
         variants = [replace(option, name=name)]
         if isinstance(ending, Sequence):
             variants = [replace(option, name=f"{name} x{n}", termination=n) for n in ending]

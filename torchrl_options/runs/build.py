@@ -57,7 +57,7 @@ def build_agent(
 ) -> OptionAgent:
     """A new agent, whose options are frozen if they are to come from another run.
 
-    A resumed run gives its ``recipe``, so that it does not need the agents that it was given.
+    With the ``recipe`` of a run that it goes on from, it does not need that run's given agents.
     """
     device, arguments = environments.choose_device(config.device), config.live("agent")
     # The one case in which a learning curve has shown bfloat16 to do no harm.
@@ -65,8 +65,7 @@ def build_agent(
     automatic = config.precision == "auto" and checked and torch.cuda.is_bf16_supported(False)
     lowered = automatic or config.precision == "bfloat16"
     arguments |= _reading(config, env)
-    if recipe is not None and arguments.get("options"):
-        stored = recipe["arguments"]["options"]
+    if recipe and arguments.get("options") and (stored := recipe["arguments"].get("options")):
         arguments["options"] = with_stored_agents(arguments["options"], stored, config.trust)
     agent = make_agent(
         env.observation_spec,

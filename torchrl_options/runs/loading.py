@@ -118,7 +118,7 @@ def _check_has_code(arguments: Mapping[str, Any]) -> None:
         for part, value in option.items() if isinstance(option, dict) else ():
             for label in plugins.marked(value, plugins.GIVEN):
                 raise UsageError(
-                    f"The {part} of the option {option['name'] or str(place)!r} is your own "
+                    f"The {part} of the option {option['name'] or place!r} is your own "
                     f"{label}, which has no name to import it by. Pass the options again, as "
                     "load_agent(..., options=[...]), or define it in a module."
                 )

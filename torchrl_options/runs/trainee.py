@@ -58,19 +58,24 @@ class Trainee:
         if source is not None and getattr(loading.read_layout(source), "flattened", False):
             layout = loading.read_layout(source)  # no setting would give this one
 
+        # A checkpoint holds the agents that were given as options, which may since have changed.
+        with_options = saved or (None if "agent.options" in config.given else source)
+
         task_checks.check_switches(config)
         # One env shows the specs and a few steps, before the run asks for the memory of all.
         backend = "auto" if config.backend == "parallel" else config.backend
         with opened(
             open_env(replace(config, num_envs=1, backend=backend), layout=layout)
         ) as sample:
-            example = self._build_on(sample, saved["recipe"] if saved else None)
+            example = self._build_on(sample, with_options and with_options["recipe"])
             self.layout = environments.layout_of(sample)
         task_checks.check_evaluation(replace(config, backend=backend), self.layout)
         if source is not None and config.init_from:
             transfer.take_weights(config.init_from, source, self.loss)
         elif source is not None:
             transfer.take_options(str(origin), source, self.agent)
+        if source is not None and with_options is source:
+            transfer.take_given_parts(source, self.agent)
         self.learner = build.build_learner(config, self.loss, example, strict=not saved)
         self._attributes = Attributes(self.loss)
         self._first_marks = self._attributes.marks()

@@ -11,6 +11,7 @@ from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.runs.widening import widened
 
 _SCHEDULES = ("selector.epsilon", "selector.frames")  # they follow the new run's settings
+_GIVEN = ("given.policies.", "given.functions.")
 _SPREAD = 0.01  # options that start equal would get no Hellinger gradient
 
 
@@ -52,7 +53,7 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
         value = stored.get(key.removeprefix("value_") if copied else key)
         optional = part == "selector" or (part == "termination" and part not in parts)
         optional |= part == "given"
-        fixed = key in _SCHEDULES or key.startswith(("given.policies.", "given.functions."))
+        fixed = key in _SCHEDULES or key.startswith(_GIVEN)
         if fixed or (value is None and optional):
             continue
         if value is not None and value.ndim and len(own) == copies * len(value) > len(value):
@@ -71,6 +72,12 @@ def take_weights(source: str, states: Mapping[str, Any], loss: AgentLoss) -> Non
         }
         if name in loss.terms.names and _shapes(own) == _shapes(loss.terms[name].state_dict()):
             loss.terms[name].load_state_dict(own)
+
+
+def take_given_parts(states: Mapping[str, Any], agent: OptionAgent) -> None:
+    """Give ``agent``, which has a checkpoint's options, the weights of their given parts."""
+    given = {key: value for key, value in states["agent"].items() if key.startswith(_GIVEN)}
+    agent.load_state_dict(given, strict=False)
 
 
 def within_own_bounds(agent: OptionAgent, weights: Mapping[str, Any]) -> dict[str, Any]:

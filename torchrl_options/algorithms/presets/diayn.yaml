@@ -7,3 +7,10 @@ agent: {num_options: 8, selector: uniform, termination: 0.02, hidden_sizes: [128
 loss: {clip_value: null}
 update: {epochs: 4, minibatches: 4}
 optimizer: {lr: 1.0e-3}
+
+families:
+  # Chosen for METRA on Ant, which with more noise jumps and lands on its back.
+  mujoco:
+    agent: {initial_log_scale: -1.4, shared_heads: true}
+    update: {epochs: 4, minibatches: 8}
+    optimizer: {lr: 6.0e-4}
