@@ -1,7 +1,7 @@
 """The look that all figures share."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ MARKERS = "os^DvP*X"
 WIDTH = 9.0  # inches
 LONGEST_NAME = 24  # characters, in a figure
 
-Options: TypeAlias = int | Sequence[str]  # their number, or their names
+type Options = int | Sequence[str]  # their number, or their names
 
 
 def color(index: int) -> str:

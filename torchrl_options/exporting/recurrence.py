@@ -11,7 +11,7 @@ from torchrl.modules import GRUModule, LSTMModule
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def with_any_batch_size(module: Module) -> Module:
+def with_any_batch_size[Module: nn.Module](module: Module) -> Module:
     """A copy of ``module`` whose recurrent modules take one step, of a batch of any size."""
     module = deepcopy(module)
     for name, part in list(module.named_modules(remove_duplicate=False)):

@@ -34,7 +34,7 @@ class KeyedModule(TensorDictModuleBase):
         self.tensor_keys = keys or Keys()
 
 
-def orthogonal(layer: Layer, gain: float = HIDDEN_GAIN) -> Layer:
+def orthogonal[Layer: nn.Linear | nn.Conv2d](layer: Layer, gain: float = HIDDEN_GAIN) -> Layer:
     """Give a layer orthogonal weights and a zero bias."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from tensordict import NestedKey
@@ -31,7 +31,7 @@ from torchrl_options.modules.selectors import (
 from torchrl_options.modules.termination import ConstantTermination, Termination
 
 # A module, or what builds one from the numbers of features and options.
-Part: TypeAlias = TensorDictModuleBase | Callable[[int, int], TensorDictModuleBase]
+type Part = TensorDictModuleBase | Callable[[int, int], TensorDictModuleBase]
 PARTS = ("selector", "policy", "critic", "termination")
 LEARNED_SELECTORS = {"softmax": SoftmaxSelector, "interest": InterestSelector}
 

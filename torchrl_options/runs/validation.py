@@ -27,7 +27,9 @@ def explained(section: str = "") -> Iterator[None]:
         raise UsageError(f"Bad value for {where}: {str(error).splitlines()[0]}") from error
 
 
-def as_dataclass(kind: type[Settings], values: Mapping[str, Any], section: str = "") -> Settings:
+def as_dataclass[Settings](
+    kind: type[Settings], values: Mapping[str, Any], section: str = ""
+) -> Settings:
     """``kind`` with these nested ``values``, each converted to its field's type."""
     hints = get_type_hints(kind)
     counts = {name for name in values if hints.get(name) in (int, int | None)}
