@@ -7,10 +7,12 @@ tables and curves.
 
 import argparse
 import json
+import math
 import os
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -66,7 +68,8 @@ ABLATIONS = {
     "no Hellinger": "loss.hellinger_coeff=0",
     "no shared heads": "agent.shared_heads=false",
 }
-BIGFISH = "total_frames=4e6 eval_every=262144 eval_episodes=64"
+PROCGEN = "eval_every=4194304 eval_episodes=256 log_every=131072 checkpoint_every=524288"
+IMPOOLA = "agent.encoder=impoola precision=bfloat16"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
     "demo": grid("balanced_options", "FourRooms", range(5), "eval_episodes=1000"),
@@ -100,27 +103,32 @@ EXPERIMENTS = {
     "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", range(1), "backend=ale precision=float32"),
     "corridor": grid("ppo daac idaac", "Corridor", range(5)),
     "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"),
-    "bigfish": [
-        *grid("idaac ppo", "procgen/bigfish", range(1), f"{BIGFISH} precision=float32"),
-        *grid(
-            "idaac", "procgen/bigfish", range(1), f"{BIGFISH} precision=bfloat16", "{}, bfloat16"
-        ),
+    "procgen": [
+        *grid("idaac", "procgen/bigfish", range(1), PROCGEN),
+        *grid("dcpg", "procgen/bigfish", range(1), f"{PROCGEN} {IMPOOLA}", "{}, Impoola"),
+        *grid("ppo", "procgen/bigfish", range(1), PROCGEN),
     ],
 }
 
 
-def run(experiment: str, job: Job, runs: Path, machine: list[str]) -> None:
+def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: float) -> None:
+    """Train until the job ends or, by the monotonic clock, ``deadline`` comes; then digest it."""
     run_dir, result = (
         runs / experiment / job.name,
         digests.RESULTS / experiment / f"{job.name}.json",
     )
-    if result.exists() and json.loads(result.read_text())["summary"]:
+    finished = result.exists() and json.loads(result.read_text())["summary"]
+    if finished or time.monotonic() > deadline:
         return
     if not (run_dir / "summary.json").exists():
         fresh = [*job.overrides.split(), f"run_dir={run_dir}"]
         arguments = [f"resume={run_dir}"] if (run_dir / "config.json").exists() else fresh
         command = [sys.executable, "-m", "torchrl_options", "train", *arguments, *machine]
-        subprocess.run(command, check=False)
+        with subprocess.Popen(command) as training:
+            try:
+                training.wait(deadline - time.monotonic())
+            except subprocess.TimeoutExpired:
+                training.terminate()  # at which it saves a checkpoint
     if (run_dir / "metrics.csv").exists():
         digests.write(result, run_dir, job.label, job.overrides)
 
@@ -133,14 +141,16 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a pattern for runs, such as Hopper-v5-0")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="of each run")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop and save after this")
     arguments = parser.parse_args()
+    deadline = time.monotonic() + 60 * arguments.minutes
     machine = [f"device={arguments.device}", f"threads={arguments.threads}"]
     if unknown := set(arguments.names) - set(EXPERIMENTS):
         parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(EXPERIMENTS)}")
     jobs = [(name, job) for name in arguments.names or EXPERIMENTS for job in EXPERIMENTS[name]]
     jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(lambda job: run(*job, arguments.runs, machine), jobs))
+        list(pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs))
     tables.main()
 
 

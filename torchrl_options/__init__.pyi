@@ -9,6 +9,8 @@ from .algorithms.discovery import DiscoveryLoss as DiscoveryLoss
 from .algorithms.discovery import METRALoss as METRALoss
 from .algorithms.moc import MOCLoss as MOCLoss
 from .algorithms.option_critic import OptionCriticLoss as OptionCriticLoss
+from .algorithms.phasic import DCPGLoss as DCPGLoss
+from .algorithms.phasic import PPGLoss as PPGLoss
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.profile import profile_options as profile_options
 from .analysis.report import write_report as write_report
@@ -59,10 +61,12 @@ from .objectives.terms import EveryOptionGradient as EveryOptionGradient
 from .objectives.terms import EveryOptionRegression as EveryOptionRegression
 from .objectives.terms import HellingerBonus as HellingerBonus
 from .objectives.terms import HighLevelGradient as HighLevelGradient
+from .objectives.terms import KeptRegression as KeptRegression
 from .objectives.terms import OccupancyBalance as OccupancyBalance
 from .objectives.terms import OrderInvariance as OrderInvariance
 from .objectives.terms import OwnRewards as OwnRewards
 from .objectives.terms import Phase as Phase
+from .objectives.terms import PolicyAnchor as PolicyAnchor
 from .objectives.terms import PolicyGradient as PolicyGradient
 from .objectives.terms import SelectorEntropy as SelectorEntropy
 from .objectives.terms import SelectorGradient as SelectorGradient
@@ -72,6 +76,7 @@ from .objectives.terms import SkillReward as SkillReward
 from .objectives.terms import TargetDuration as TargetDuration
 from .objectives.terms import Term as Term
 from .objectives.terms import TerminationGradient as TerminationGradient
+from .objectives.terms import ValueAnchor as ValueAnchor
 from .objectives.terms import ValuePrediction as ValuePrediction
 from .objectives.terms import ValueRegression as ValueRegression
 from .ranks import Ranks as Ranks

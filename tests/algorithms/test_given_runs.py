@@ -166,3 +166,21 @@ def test_a_run_that_starts_from_another_takes_its_given_agents_as_they_were(
     shutil.rmtree(walker)
     tro.train(**{source: tmp_path / "a"}, seed=1, run_dir=tmp_path / "b")
     assert_close(*(tro.load_agent(tmp_path / name).given.policies.state_dict() for name in "ab"))
+
+
+@pytest.mark.cuda
+def test_given_options_train_report_and_serve_an_option_env_on_cuda(tmp_path, walker):
+    options = [
+        Option(policy=partial(move, way=0), termination=[2, 4], initiation=in_top_half),
+        Option(policy=tro.load_agent(walker), termination=0.5),
+        Option(reward=climbs, termination=in_top_half),
+        *Option.primitives(4),
+    ]
+    run_dir = tmp_path / "run"
+    tro.train("dac", **ROOMS, agent={"options": options}, total_frames=64, run_dir=run_dir)
+    agent = tro.load_agent(run_dir, trust=True).cuda()
+    env = tro.make_env("FourRooms", 2, device="cuda", max_steps=20)
+    tro.write_report(agent, env, tmp_path / "report.html")
+    steps = tro.OptionEnv(env, agent, gamma=0.9).rollout(8, break_when_any_done=False)
+    assert steps["next", "reward"].is_cuda
+    assert steps["steps_to_next_obs"].min() >= 1

@@ -23,6 +23,8 @@ PUBLIC = {
     "ioc": (tro.OptionCriticLoss, PPO | CHOICE | {"deliberation_cost": 0.01}),
     "diayn": (tro.DIAYNLoss, {}),
     "metra": (tro.METRALoss, {}),
+    "ppg": (tro.PPGLoss, {}),
+    "dcpg": (tro.DCPGLoss, {}),
     "aac": (tro.AACLoss, {}),
     "dvac": (tro.DVACLoss, {}),
     "daac": (tro.DAACLoss, {}),
@@ -51,10 +53,12 @@ def users_update(algo, loss, rollout):
     if isinstance(loss, tro.DiscoveryLoss):
         groups = [(list(part.parameters()), rate) for part in (loss.agent, loss.terms)]
         phases = [(loss, 4)]
+    elif algo in ("ppg", "dcpg"):
+        return users_phasic_update(loss, rollout)
     elif not isinstance(loss, tro.DAACLoss):
         slow = list(loss.agent.termination.parameters()) if algo == "ppoc" else []
         others = [p for p in loss.parameters() if p not in set(slow)]
-        groups = [(others, rate), *[(slow, 5e-7)] * bool(slow)]
+        groups = [(others, rate), *[(slow, 2e-4)] * bool(slow)]
         phases = [(loss, 1 if single_step else 4)]
     optimizers = [kind(group, lr, eps=1e-5) for group, lr in groups]
     torch.manual_seed(1)
@@ -67,6 +71,20 @@ def users_update(algo, loss, rollout):
             for optimizer, (group, _) in zip(optimizers, groups, strict=True):
                 torch.nn.utils.clip_grad_norm_(group, 0.01)
                 optimizer.step()
+    return None
+
+
+def users_phasic_update(loss, rollout):
+    loss.add_targets(rollout)
+    for phases, epochs in [(["policy", "value"], 4), (["auxiliary"], 6)]:
+        steps = loss.begin_phase("auxiliary", rollout) if "auxiliary" in phases else rollout
+        optimizer = torch.optim.Adam(loss.parameters(), 3e-4, eps=1e-5)
+        for _ in range(epochs):
+            loss.zero_grad()
+            terms = [item for phase in phases for item in loss.phase_loss(phase, steps).items()]
+            sum(value for name, value in terms if name.startswith("loss_")).backward()
+            torch.nn.utils.clip_grad_norm_(loss.parameters(), 0.01)
+            optimizer.step()
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -74,6 +92,7 @@ def test_the_command_line_updates_as_the_public_class_does(algo, tmp_path, float
     settings = "env=CartPole-v1 num_envs=4 rollout_length=16 total_frames=64 eval_episodes=1"
     settings += f" algo={algo} run_dir={tmp_path} callbacks.spy._target_={__name__}.Spy"
     settings += " optimizer.lr=3e-4" * (algo in ("diayn", "metra"))
+    settings += " update.auxiliary_every=1 update.auxiliary_keep=1" * (algo in ("ppg", "dcpg"))
     assert main(["train", *settings.split(), "update.minibatches=1", LIMIT]) == 0
     kind, arguments = PUBLIC[algo]
     start = SEEN["before"].state_dict()

@@ -1,12 +1,13 @@
 """The tasks that have training levels and unseen ones."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 from tensordict.nn import TensorDictModule
 
-from torchrl_options import UsageError, make_env
+from torchrl_options import Callback, UsageError, make_env, train
 from torchrl_options.envs.corridor import read_marker
 
 
@@ -66,13 +67,65 @@ def test_a_procgen_timeout_truncates_on_the_last_frame_with_no_phantom_step():
     assert not rollout["observation"][500].equal(rollout["observation"][499])
 
 
-def test_a_missing_qt_gets_the_install_command(monkeypatch):
-    import envpool
-    from envpool import procgen
+def starts(count, **arguments):
+    """The distinct first observations of many episodes of CartPole, whose level is its start."""
+    env = make_env("CartPole-v1", 4, **arguments)
+    return {tuple(row.tolist()) for _ in range(count) for row in env.reset()["observation"]}
 
-    def fail_as_envpool_does(*_, **__):
-        raise ImportError(procgen._LINUX_QT_RUNTIME_ERROR)
 
-    monkeypatch.setattr(envpool, "make_gymnasium", fail_as_envpool_does)
-    with pytest.raises(UsageError, match="apt-get install libqt5gui5"):
-        make_env("procgen/maze")
+@pytest.mark.parametrize("seed", [0, 7])
+def test_training_plays_just_the_first_reset_seeds_and_evaluation_none_of_them(seed):
+    plain = gymnasium.make("CartPole-v1")
+    levels = {tuple(plain.reset(seed=level)[0].tolist()) for level in range(5)}
+    assert starts(30, seed=seed, train_levels=5) == levels
+    unseen = starts(30, seed=seed, train_levels=5, evaluation=True)
+    assert len(unseen) == 120
+    assert unseen.isdisjoint(levels)
+
+
+def test_chance_within_a_level_does_not_repeat():
+    env = make_env("FrozenLake-v1", 1, train_levels=1)
+    down = policy(lambda observation: torch.tensor([1]))
+    paths = {str(env.rollout(3, down)["next", "observation"].tolist()) for _ in range(20)}
+    assert len(paths) > 3
+
+
+def test_a_run_evaluates_on_held_out_levels(tmp_path):
+    seeds = []
+
+    class Noting(gymnasium.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed=seed, options=options)
+
+    class Split(Callback):
+        def on_start(self, run):
+            seeds.clear()
+
+        def on_update(self, run):
+            self.trained = len(seeds)
+
+    split, task = Split(), {"train_levels": 3, "wrappers": [Noting]}
+    small = {"total_frames": 800, "num_envs": 2, "eval_episodes": 4, "run_dir": tmp_path}
+    train("a2c", "CartPole-v1", task=task, callbacks=[split], **small)
+    assert set(seeds[: split.trained]) == {0, 1, 2}
+    assert min(seeds[split.trained :]) >= 3
+
+
+class Unseeded(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation + np.random.default_rng().random(4, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "message"),
+    [
+        ("CartPole-v1", {"train_levels": 0}, "positive integer"),
+        ("CartPole-v1", {"train_levels": 2, "wrappers": [Unseeded]}, "started differently"),
+        ("procgen/maze", {"train_levels": 2}, "num_levels"),
+        ("ALE/Pong-v5", {"train_levels": 2}, "Gymnasium runs"),
+    ],
+)
+def test_levels_that_cannot_be_held_out_are_refused(task, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        make_env(task, **arguments)

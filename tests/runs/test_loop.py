@@ -141,6 +141,10 @@ def test_wandb_gets_the_metrics_offline(tmp_path, monkeypatch):
         ("algo=option_idaac", "env=Corridor"),
         ("algo=balanced_options", "env=tests.tasks:Masked-v0", "task.options.multi=true"),
         ("algo=dac", "agent.recurrent=lstm", "update.minibatches=2"),
+        ("algo=ppg", "agent.num_options=2", "update.auxiliary_every=2", "update.auxiliary_keep=2"),
+        ("algo=metra", "env=Pendulum-v1"),
+        ("algo=moc", "env=Pendulum-v1"),
+        ("algo=ioc", "task.train_levels=4"),
     ],
 )
 def test_a_run_takes_cuda_when_present_and_resumes(tmp_path, overrides):

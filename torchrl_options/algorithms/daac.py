@@ -56,16 +56,7 @@ class DAACLoss(OptionCriticLoss):
         )
 
     def check_agent(self, agent: OptionAgent) -> None:
-        if agent.value_encoder is None:
-            raise UsageError(
-                f"{type(self).__name__} keeps value gradients out of the policy network, so it "
-                "needs a separate value network. Build the agent with shared_encoder=False."
-            )
-        if agent.selector is not None and agent.tensor_keys.option_values in agent.selector.in_keys:
-            raise UsageError(
-                "A selector that reads the option values lets the value network steer the agent, "
-                f"which {type(self).__name__} is meant to prevent. Use selector='softmax'."
-            )
+        check_decoupled(self, agent)
 
 
 class IDAACLoss(DAACLoss):
@@ -105,3 +96,17 @@ class IDAACLoss(DAACLoss):
             self.add_term(OrderInvariance(agent, order_coeff, discriminator_hidden_size))
         for term in extra_terms:
             self.add_term(term)
+
+
+def check_decoupled(loss: OptionCriticLoss, agent: OptionAgent) -> None:
+    """Raise if the critic of ``agent`` would shape its behaviour, which ``loss`` must prevent."""
+    if agent.value_encoder is None:
+        raise UsageError(
+            f"{type(loss).__name__} keeps value gradients out of the policy network, so it "
+            "needs a separate value network. Build the agent with shared_encoder=False."
+        )
+    if agent.selector is not None and agent.tensor_keys.option_values in agent.selector.in_keys:
+        raise UsageError(
+            "A selector that reads the option values lets the value network steer the agent, "
+            f"which {type(loss).__name__} is meant to prevent. Use selector='softmax'."
+        )

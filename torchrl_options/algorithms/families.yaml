@@ -13,6 +13,7 @@ procgen:
   eval_every: 500_000
   agent: {encoder: impala}
   loss: {gamma: 0.999}
+  task: {reward_gamma: 0.99}
 corridor:
   total_frames: 100_000
   eval_every: 10_000

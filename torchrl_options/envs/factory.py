@@ -13,6 +13,7 @@ import torch
 from torchrl_options.envs.catalog import envpool_advice
 from torchrl_options.envs.gymnasium_envs import Wrapper
 from torchrl_options.envs.layout import ObservationLayout
+from torchrl_options.envs.levels import levels_wrapper
 from torchrl_options.envs.parallel import ParallelSimulator
 from torchrl_options.envs.seeds import spread_seed, torchrl_worker
 from torchrl_options.envs.tasks import Request, Task, find_task
@@ -36,6 +37,7 @@ def make_env(
     rewards: str | None = None,
     gamma: float = 0.99,
     evaluation: bool = False,
+    train_levels: int | None = None,
     num_threads: int = 0,
     entries: Sequence[str] | None = None,
     wrappers: Sequence[Wrapper] = (),
@@ -64,6 +66,8 @@ def make_env(
             discounted return (the default of all but the built-in tasks).
         gamma: the discount of that return.
         evaluation: raw rewards, whole Atari games and unseen levels.
+        train_levels: for a Gymnasium task whose level follows from its reset seed, play only the
+            levels of seeds 0 to this number minus one; in ``evaluation``, only the others.
         num_threads: threads of EnvPool or ALE; 0 leaves the choice to them.
         entries: the entries of a Dict or Tuple observation to keep, by their dotted names. By
             default all are kept but text.
@@ -88,7 +92,11 @@ def make_env(
     if limit is not None and not (isinstance(limit, Integral) and int(limit) > 0):
         raise UsageError(f"max_episode_steps must be a positive integer, got {limit!r}.")
     threads = 1 if backend == "parallel" else num_threads
-    task = find_task(name, Request(options, wrappers, frame_stack, evaluation, threads))
+    request = Request(options, wrappers, frame_stack, evaluation, threads)
+    task = find_task(name, request)
+    if train_levels is not None:
+        limited = levels_wrapper(train_levels, evaluation, "gymnasium" in task.simulators)
+        task = find_task(name, replace(request, wrappers=[*wrappers, limited]))
     choices: dict[str, Any] = {
         "normalize_observations": normalize_observations,
         "rewards": "raw" if evaluation else rewards,

@@ -168,10 +168,6 @@ def _make_pool(env_id: str, seeds: Sequence[int], options: Mapping[str, Any]) ->
             pool = envpool.make_gymnasium(env_id, num_envs=len(seeds), seed=list(seeds), **placed)
             _ = pool.observation_space, pool.action_space
     except (ImportError, RuntimeError) as error:
-        if "Qt" in str(error):
-            raise UsageError(
-                "Procgen needs Qt 5. On Debian or Ubuntu: sudo apt-get install libqt5gui5"
-            ) from error
         raise UsageError(f"EnvPool cannot build {env_id}: {error}") from error
     if (players := pool.config["max_num_players"]) > 1:
         raise UsageError(f"{env_id} has {players} players. Choose a task with one agent.")

@@ -54,6 +54,12 @@ class ActionDistribution(Protocol):
     def as_vector(self, action: Tensor) -> Tensor:
         """An action as a network's input: one-hot if discrete, else a vector about zero."""
 
+    def parameters(self) -> Tensor:
+        """The numbers that depend on the state, joined along the last dimension."""
+
+    def with_parameters(self, parameters: Tensor) -> Self:
+        """The same kind of distribution, with these :meth:`parameters`."""
+
 
 @dataclass
 class CategoricalActions:
@@ -98,6 +104,12 @@ class CategoricalActions:
         return functional.one_hot(self._index(action), self.log_probs.shape[-1]).to(
             self.log_probs.dtype
         )
+
+    def parameters(self) -> Tensor:
+        return self.log_probs
+
+    def with_parameters(self, parameters: Tensor) -> "CategoricalActions":
+        return replace(self, log_probs=parameters)
 
     def _encode(self, index: Tensor) -> Tensor:
         if self.one_hot_dtype is None:
@@ -162,6 +174,16 @@ class MultiCategoricalActions:
     def as_vector(self, action: Tensor) -> Tensor:
         return torch.cat([part.as_vector(own) for part, own in self._split(action)], -1)
 
+    def parameters(self) -> Tensor:
+        return torch.cat([part.log_probs for part in self.parts], -1)
+
+    def with_parameters(self, parameters: Tensor) -> "MultiCategoricalActions":
+        pieces = zip(self.parts, parameters.split(self._sizes(), -1), strict=True)
+        return replace(self, parts=[part.with_parameters(piece) for part, piece in pieces])
+
+    def _sizes(self) -> list[int]:
+        return [part.log_probs.shape[-1] for part in self.parts]
+
     def _join(self, choices: list[Tensor]) -> Tensor:
         join = torch.stack if self.parts[0].one_hot_dtype is None else torch.cat
         joined = join(choices, -1) if self.starts is None else join(choices, -1) + self.starts
@@ -172,8 +194,7 @@ class MultiCategoricalActions:
             indices = _flat(action, self.shape).long()
             indices = indices if self.starts is None else indices - self.starts
             return zip(self.parts, indices.unbind(-1), strict=True)
-        sizes = [part.log_probs.shape[-1] for part in self.parts]
-        return zip(self.parts, action.split(sizes, -1), strict=True)
+        return zip(self.parts, action.split(self._sizes(), -1), strict=True)
 
 
 @dataclass
@@ -245,6 +266,13 @@ class GaussianActions:
     def as_vector(self, action: Tensor) -> Tensor:
         action = _flat(action, self.shape).to(self.loc.dtype)
         return action if self.units is None else (action - self.units[0]) / self.units[1]
+
+    def parameters(self) -> Tensor:
+        return torch.cat([self.loc, self.scale], -1)
+
+    def with_parameters(self, parameters: Tensor) -> "GaussianActions":
+        loc, scale = parameters.chunk(2, -1)
+        return replace(self, loc=loc, scale=scale)
 
     def _as_action(self, values: Tensor) -> Tensor:
         values = values if self.bounds is None else values.clamp(*self.bounds)

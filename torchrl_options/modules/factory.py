@@ -50,6 +50,7 @@ def make_agent(
     recurrent: str | None = None,
     shared_encoder: bool = False,
     shared_heads: bool = False,
+    detach_choice: bool = False,
     hidden_sizes: Sequence[int] = (64, 64),
     width: float = 1.0,
     selector: str | Part = "epsilon_greedy",
@@ -89,6 +90,8 @@ def make_agent(
         shared_encoder: let the critic read the policy's features. Otherwise it has its own
             encoder, which for one of yours is a copy.
         shared_heads: make each option's policy and value an offset from a common one.
+        detach_choice: keep the gradients of the built-in selector and terminations out of the
+            encoder, as PPOC does.
         hidden_sizes: the layers of ``mlp``.
         width: scales the channels of the image encoders.
         selector: ``epsilon_greedy``, ``softmax``, ``interest`` or ``uniform``. Or your own module,
@@ -163,6 +166,9 @@ def make_agent(
             parts["termination"] = ending or Termination(size, num_options, keys=keys)
         schedule = (eps_init, eps_end, annealing_num_steps)
         parts["selector"] = _make_selector(selector, size, num_options, schedule, keys)
+        for part in (parts["selector"], parts.get("termination")) if detach_choice else ():
+            if isinstance(part, SoftmaxSelector | Termination):
+                part.detached = True
     if ignore:
         parts["blinkers"] = Blinkers(
             find_columns(ignore, fitted.entries, spaces.layout_behind(spec))

@@ -32,7 +32,8 @@ class Option:
         index: if ``policy`` is an agent with options, the one of them to follow. By default that
             agent chooses among them itself.
         subgoal: whether a ``termination`` function that gives True or 1 also ends the return of
-            ``reward``, as reaching a subgoal does. If False, that return goes on as after a time limit.
+            ``reward``, as reaching a subgoal does. If False, that return goes on as after a time
+            limit.
 
     Examples:
         >>> left = Option(policy=lambda td: -td["observation"][:, :1], termination=8, name="left")

@@ -68,6 +68,9 @@ class EpsilonGreedySelector(KeyedModule):
 class SoftmaxSelector(KeyedModule):
     """Reads ``features``; a learned softmax over options.
 
+    Attributes:
+        detached: set it to keep the gradient from going on into the features.
+
     Examples:
         >>> from tensordict import TensorDict
         >>> selector = SoftmaxSelector(8, num_options=4)
@@ -78,13 +81,15 @@ class SoftmaxSelector(KeyedModule):
     def __init__(self, in_features: int, num_options: int, *, keys: Keys | None = None) -> None:
         super().__init__(keys)
         self.logits = orthogonal(nn.Linear(in_features, num_options), HEAD_GAIN)
+        self.detached = False
         self.in_keys = [self.tensor_keys.features]
         self.out_keys = [self.tensor_keys.option_probs]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
         mask = tensordict.get(keys.option_mask, None)
-        logits = self.scores(tensordict[keys.features])
+        features: Tensor = tensordict[keys.features]
+        logits = self.scores(features.detach() if self.detached else features)
         log_probs = functional.floored_log_softmax(logits, mask=mask)
         return tensordict.set(keys.option_probs, log_probs.exp())
 

@@ -11,6 +11,9 @@ from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, orthogonal
 class Termination(KeyedModule):
     """Reads ``features``; writes ``termination``, each option's probability of ending here.
 
+    Attributes:
+        detached: set it to keep the gradient from going on into the features.
+
     Examples:
         >>> import torch
         >>> from tensordict import TensorDict
@@ -22,12 +25,15 @@ class Termination(KeyedModule):
     def __init__(self, in_features: int, num_options: int, *, keys: Keys | None = None) -> None:
         super().__init__(keys)
         self.logits = orthogonal(nn.Linear(in_features, num_options), HEAD_GAIN)
+        self.detached = False
         self.in_keys = [self.tensor_keys.features]
         self.out_keys = [self.tensor_keys.termination]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
-        return tensordict.set(keys.termination, self.logits(tensordict[keys.features]).sigmoid())
+        features: Tensor = tensordict[keys.features]
+        logits = self.logits(features.detach() if self.detached else features)
+        return tensordict.set(keys.termination, logits.sigmoid())
 
 
 class ConstantTermination(KeyedModule):

@@ -93,9 +93,31 @@ class AgentLoss(ConventionalLoss):
 
     def phase_loss(self, phase: str, tensordict: TensorDictBase) -> TensorDict:
         """The terms whose ``phase`` has this name."""
-        check_choice("phase", phase, self._phase_names())
-        terms = [term for term in self.terms if term.phase_name == phase]
-        return self._selection(self.evaluate_terms(tensordict, terms))
+        terms = self._terms_of(phase)
+        return self._selection(self.evaluate_terms(tensordict, terms, self.keeps_rollouts(phase)))
+
+    def keeps_rollouts(self, phase: str) -> bool:
+        """Whether the phase of this name is meant to train on several past rollouts."""
+        return any(each.name == phase and each.keep > 1 for each in self.phases)
+
+    def begin_phase(
+        self, phase: str, kept: TensorDictBase, chunk_size: int | None = None
+    ) -> TensorDictBase:
+        """Ready past rollouts for a phase that trains on them.
+
+        Args:
+            phase: its name. Its terms remember anew, from the networks as they are now.
+            kept: rollouts that have been through :meth:`add_targets`, ``[*batch, time]``.
+            chunk_size: limits how many observations are encoded at once.
+
+        Returns:
+            A shallow copy of ``kept``, whose observations the present statistics normalise.
+        """
+        counts = self.agent.tensor_keys.statistics_count
+        kept = kept.exclude(counts, self.agent.outer_key(counts)).copy()
+        batch = self.view(kept)
+        self._remember(batch, self._terms_of(phase), chunk_size)
+        return self.agent.store_members(kept, batch.tensordict)
 
     def policy_loss(self, tensordict: TensorDictBase) -> TensorDict:
         """The terms of the policy phase: of the built-in ones, all but the critic's."""
@@ -115,7 +137,7 @@ class AgentLoss(ConventionalLoss):
         batch = self.view(rollout)
         cut = self._cuts(batch)
         self._watch(batch)
-        self.remember(batch, [self.targets, *self.terms], chunk_size)
+        self._remember(batch, [self.targets, *self.terms], chunk_size)
         self._write_targets(batch, cut)
         return self.agent.store_members(rollout, batch.tensordict)
 
@@ -143,25 +165,13 @@ class AgentLoss(ConventionalLoss):
         steps = self.agent.member_rows(tensordict)
         return Batch(steps, self.tensor_keys, self._loss_mask_keys(), self.ranks, self.targets)
 
-    @torch.no_grad()
-    def remember(
-        self, batch: Batch, parts: Sequence[Term | OptionTargets], chunk_size: int | None = None
-    ) -> None:
-        """Store what ``parts`` remember of the networks, ``chunk_size`` steps at a time."""
-        reads_on = any(isinstance(part, Term) and not part.is_built_in for part in parts)
-        steps = (batch.tensordict if reads_on else batch.tensordict.exclude("next")).reshape(-1)
-        results = [
-            _remembered(parts, AgentPass(self.agent, chunk), self.view(chunk))
-            for chunk in steps.split(chunk_size or len(steps))
-        ]
-        for name in results[0]:
-            joined = torch.cat([result[name] for result in results])
-            batch.write(**{name: joined.unflatten(0, batch.tensordict.shape)})
-
     def evaluate_terms(
-        self, tensordict: TensorDictBase, terms: Iterable[Term]
+        self, tensordict: TensorDictBase, terms: Iterable[Term], kept: bool = False
     ) -> dict[str, Tensor]:
-        """Every entry of ``terms`` on a batch, whichever ``out_keys`` are selected."""
+        """Every entry of ``terms`` on a batch, whichever ``out_keys`` are selected.
+
+        The steps of ``kept`` rollouts were checked and counted when they were new.
+        """
         batch, keys = self.view(tensordict), self.tensor_keys
         if all(batch.tensordict.get(k, None) is None for k in (keys.advantage, keys.value_target)):
             # Collectors reuse their batches, so targets left in this one would soon be stale.
@@ -173,7 +183,8 @@ class AgentLoss(ConventionalLoss):
             batch.write(**_remembered([self.targets, *self.terms], outputs, batch))
             self._write_targets(batch, cut)
         else:
-            self._watch(batch)
+            if not kept:
+                self._watch(batch)
             outputs = self._pass(batch)
         results: dict[str, Tensor] = {}
         valid = batch.valid
@@ -215,6 +226,25 @@ class AgentLoss(ConventionalLoss):
         if next(term.parameters(), None) is not None and not term.is_built_in:
             self._unproven.append(term)
         return term.to(self.agent.unit)
+
+    @torch.no_grad()
+    def _remember(
+        self, batch: Batch, parts: Sequence[Term | OptionTargets], chunk_size: int | None = None
+    ) -> None:
+        """Store what ``parts`` remember of the networks, ``chunk_size`` steps at a time."""
+        reads_on = any(isinstance(part, Term) and not part.is_built_in for part in parts)
+        steps = (batch.tensordict if reads_on else batch.tensordict.exclude("next")).reshape(-1)
+        results = [
+            _remembered(parts, AgentPass(self.agent, chunk), self.view(chunk))
+            for chunk in steps.split(chunk_size or len(steps))
+        ]
+        for name in results[0]:
+            joined = torch.cat([result[name] for result in results])
+            batch.write(**{name: joined.unflatten(0, batch.tensordict.shape)})
+
+    def _terms_of(self, phase: str) -> list[Term]:
+        check_choice("phase", phase, self._phase_names())
+        return [term for term in self.terms if term.phase_name == phase]
 
     def _phase_names(self) -> list[str]:
         return list(dict.fromkeys(["policy", "value", *(phase.name for phase in self.phases)]))

@@ -44,6 +44,7 @@ _SHAPE_OF_WEIGHTS = (
     *("agent.critic", "agent.termination", "agent.options", "agent.ignore"),
     *("task.frame_stack", "task.normalize_observations"),
 )
+_WHICH_TASK = ("options", "wrappers", "train_levels")
 FOUND_DURATIONS = (5, 20)  # in steps, for options that never learned when to end
 _UPDATE = re.compile(rf"update\.(epochs|minibatches|chunk_size|\w+_({'|'.join(PHASE_FIELDS)}))")
 _OPEN = re.compile(
@@ -114,9 +115,7 @@ class Request:
             source.logger = "csv"
         stored = source.to_plain()
         if "algo" in changes:
-            task = {
-                f"task.{key}": stored["task"][key] for key in ("options", "wrappers", "entries")
-            }
+            task = {f"task.{key}": stored["task"][key] for key in (*_WHICH_TASK, "entries")}
             kept = {
                 key: stored[key.split(".")[0]].get(key.split(".")[1]) for key in _SHAPE_OF_WEIGHTS
             }
@@ -133,7 +132,7 @@ class Request:
 
     def _choosing_among(self, source: Config, path: Path, changes: dict[str, Any]) -> Config:
         """A new agent, to which each option that was found in ``source`` is given."""
-        task = {f"task.{key}": getattr(source.task, key) for key in ("options", "wrappers")}
+        task = {f"task.{key}": getattr(source.task, key) for key in _WHICH_TASK}
         kept = flatten(task | {"env": source.env})
         check_stored(Config.from_plain(_nested(kept)), self.trust, self._named())
         options = [

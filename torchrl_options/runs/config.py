@@ -28,11 +28,17 @@ _NOT_STORED = ("optimizers", "objects", "given", "trust")
 
 @dataclass
 class TaskConfig:
-    """Arguments of ``make_env``. None keeps the default of the task's family."""
+    """Arguments of ``make_env``. None keeps the default of the task's family.
+
+    Attributes:
+        reward_gamma: its ``gamma``, by which rewards are scaled; by default the loss's.
+    """
 
     frame_stack: int | None = None
     normalize_observations: bool | None = None
     rewards: str | None = None
+    reward_gamma: float | None = None
+    train_levels: int | None = None
     entries: list[str] | None = None
     wrappers: list[Any] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
@@ -151,6 +157,8 @@ class Config:
         for name in ("seed", "keep_best"):
             if getattr(self, name) < 0:
                 raise UsageError(f"{name} must not be negative, got {getattr(self, name)}.")
+        if not 0 <= (self.task.reward_gamma or 0) <= 1:
+            raise UsageError(f"task.reward_gamma must be in [0, 1], got {self.task.reward_gamma}.")
         for name in _POSITIVE:
             check_positive(name, getattr(self, name))
         for name, value in flatten(self.to_plain()).items():

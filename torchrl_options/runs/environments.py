@@ -83,6 +83,7 @@ def open_env(
         rewards=task.rewards,
         gamma=gamma,
         evaluation=evaluation,
+        train_levels=task.train_levels,
         num_threads=threads_of(config) or 0,
         entries=task.entries,
         wrappers=[plugins.instantiate(plugins.as_call(w)) for w in config.live("task.wrappers")],
@@ -177,10 +178,11 @@ def _call(function: Callable[[], Any]) -> Any:
 def _torchrl_env(
     config: Config, first: EnvBase, function: Callable[[], EnvBase], count: int, seed: int
 ) -> EnvBase:
-    if config.task.wrappers or config.task.frame_stack not in (None, 1):
+    task = config.task
+    if task.wrappers or task.frame_stack not in (None, 1) or task.train_levels is not None:
         raise UsageError(
-            "task.wrappers and task.frame_stack are for Gymnasium tasks. Give a TorchRL env "
-            "transforms instead, such as CatFrames."
+            "task.wrappers, task.frame_stack and task.train_levels are for Gymnasium tasks. Give "
+            "a TorchRL env transforms instead, such as CatFrames."
         )
     check_choice("backend for a TorchRL env:", config.backend, ["auto", "parallel"])
     if any(isinstance(each, VecNorm | VecNormV2) for each in first.modules()):

@@ -80,7 +80,8 @@ class Trainee:
         self._attributes = Attributes(self.loss)
         self._first_marks = self._attributes.marks()
 
-        gamma = self.loss.targets.gamma
+        gamma = config.task.reward_gamma
+        gamma = self.loss.targets.gamma if gamma is None else gamma
         with torch.random.fork_rng(devices=[]):  # a TorchRL env may seed torch itself
             env = open_env(config, frames, ranks=ranks, layout=self.layout, gamma=gamma)
         self.env: EnvBase = env

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -92,7 +92,7 @@ class Learner:
         self._single_step = self._can_share_pass(phases, compile)
         # Picking out the states to bootstrap from would break a trace, and wait for a GPU.
         loss.targets.fixed_shapes = self._single_step and (compile or not loss.agent.unit.is_cpu)
-        self._kept: deque[TensorDictBase] = deque(maxlen=max(phase.keep for phase in phases))
+        self._kept: list[TensorDictBase] = []
         self._history: dict[str, list[Tensor]] = defaultdict(list)
         self._unchecked_norms: list[Tensor] = []
 
@@ -150,8 +150,9 @@ class Learner:
 
     def kept_rollouts(self) -> list[dict[str, Any]]:
         """The past rollouts that a phase still needs; none if they are too large to save."""
-        kept = [rollout.to("cpu") for rollout in self._kept]
-        return [each.to_dict() for each in kept] * (sum(k.bytes() for k in kept) <= MOST_KEPT_BYTES)
+        if sum(rollout.bytes() for rollout in self._kept) > MOST_KEPT_BYTES:
+            return []
+        return [rollout.to("cpu").to_dict() for rollout in self._kept]
 
     def load_kept_rollouts(self, rollouts: Sequence[Mapping[str, Any]]) -> None:
         """Go on with these :meth:`kept_rollouts`."""
@@ -199,21 +200,25 @@ class Learner:
         loss, keys = self.loss, self.loss.tensor_keys
         fit = explained_variance(rollout[keys.old_value], rollout[keys.value_target])
         self._history["explained_variance"].append(fit)
-        rollout = self._trimmed(rollout)
-        if self._kept.maxlen != 1:
-            self._kept.append(rollout)
+        self._kept.append(self._trimmed(rollout))
         for stage in self.stages:
-            phase, data = stage.phase, rollout
-            if (self.updates + 1 - phase.keep) % phase.every or len(self._kept) < phase.keep > 1:
+            phase, data = stage.phase, self._kept[-1]
+            if _rollouts_until(phase, self.updates) > 1:
                 continue
-            if phase.keep > 1:
-                data = TensorDictBase.cat(list(self._kept)[-phase.keep :])
-                terms = plan.terms_of(loss, stage.phases, phase.name)
-                loss.remember(loss.view(data), terms, self.chunk_size)
+            minibatches = phase.minibatches or 1
+            if phase.keep > 1 or loss.keeps_rollouts(phase.name):
+                kept = self._kept[-phase.keep :]
+                data = loss.begin_phase(phase.name, TensorDictBase.cat(kept), self.chunk_size)
+                # A run that was resumed without its kept rollouts trains on those since.
+                units = len(data) if loss.agent.recurrent else data.numel()
+                minibatches = math.gcd(minibatches * len(kept) // phase.keep or 1, units)
             steps = data.reshape(-1)
             for _ in range(phase.epochs):
-                for rows in self._deal(data.shape, phase.minibatches or 1, fit.device):
+                for rows in self._deal(data.shape, minibatches, fit.device):
                     self._step(stage, self._chunks(steps, rows), len(rows))
+        phases = [stage.phase for stage in self.stages]
+        needed = max(phase.keep - _rollouts_until(phase, self.updates + 1) for phase in phases)
+        self._kept = self._kept[-needed:] if needed > 0 else []
 
     def _trimmed(self, rollout: TensorDictBase) -> TensorDictBase:
         """Without the entries under "next" that no term reads, which would double a minibatch."""
@@ -264,3 +269,8 @@ class Learner:
             norm = optimizer.step(self.loss.ranks.mean(gradients[name]))
             self._history[f"grad_norm_{name}"].append(norm)
             self._unchecked_norms.append(norm)
+
+
+def _rollouts_until(phase: Phase, updates: int) -> int:
+    """After so many ``updates``, the further rollouts after which ``phase`` runs."""
+    return max(phase.keep - updates, (phase.keep - updates - 1) % phase.every + 1)

@@ -5,7 +5,7 @@ agent: {shared_encoder: false, selector: softmax}
 update: {value_epochs: 9, value_every: 1}
 
 families:
-  procgen: {update: {epochs: 1}}
+  procgen: {update: {epochs: 1}, loss: {critic_coeff: 0.5}}
   # Ours: as many epochs as PPO has here, for both networks.
   corridor: {update: {value_epochs: 3}}
 

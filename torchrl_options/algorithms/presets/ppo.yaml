@@ -30,6 +30,7 @@ families:
     num_envs: 64
     rollout_length: 256
     agent: {min_prob: 0.0}
+    loss: {critic_coeff: 0.25}  # their 0.5 weighs half the squared error
     update: {epochs: 3}
     optimizer: {lr: 5.0e-4, anneal: false}
   # Ours: Procgen's settings on a shorter rollout.

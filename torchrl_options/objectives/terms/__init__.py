@@ -1,5 +1,6 @@
 """The terms that a loss is a list of, grouped by what they train."""
 
+from torchrl_options.objectives.terms.anchors import PolicyAnchor, ValueAnchor
 from torchrl_options.objectives.terms.base import Phase, Term
 from torchrl_options.objectives.terms.choice import (
     ChoiceGradient,
@@ -19,7 +20,7 @@ from torchrl_options.objectives.terms.features import (
 )
 from torchrl_options.objectives.terms.own_rewards import OwnRewards
 from torchrl_options.objectives.terms.policy import EntropyBonus, HellingerBonus, PolicyGradient
-from torchrl_options.objectives.terms.value import ValueRegression
+from torchrl_options.objectives.terms.value import KeptRegression, ValueRegression
 
 __all__ = [
     "AdvantagePrediction",
@@ -29,10 +30,12 @@ __all__ = [
     "EveryOptionRegression",
     "HellingerBonus",
     "HighLevelGradient",
+    "KeptRegression",
     "OccupancyBalance",
     "OrderInvariance",
     "OwnRewards",
     "Phase",
+    "PolicyAnchor",
     "PolicyGradient",
     "SelectorEntropy",
     "SelectorGradient",
@@ -42,6 +45,7 @@ __all__ = [
     "TargetDuration",
     "Term",
     "TerminationGradient",
+    "ValueAnchor",
     "ValuePrediction",
     "ValueRegression",
 ]

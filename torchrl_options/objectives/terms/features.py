@@ -34,7 +34,7 @@ class AdvantagePrediction(Term):
 
 
 class ValuePrediction(Term):
-    """A linear head predicts the value target from the policy's features: the DVAC ablation."""
+    """A linear head predicts the value target from the policy's features, as in DVAC and PPG."""
 
     name, in_keys, out_keys = "value", (), ("loss_value_prediction",)
 

@@ -1,4 +1,4 @@
-"""The term that trains the critic."""
+"""The terms that train the critic."""
 
 from typing import ClassVar
 
@@ -36,3 +36,15 @@ class ValueRegression(Term):
         if self.clip is None:
             return functional.squared_error(value, target)
         return functional.clipped_squared_error(value, old_value, target, self.clip)
+
+
+class KeptRegression(Term):
+    """The same regression, never clipped, for a second phase that trains on kept rollouts."""
+
+    name, in_keys, out_keys = "kept_critic", (), ("loss_kept_critic",)
+    settings: ClassVar = {"critic_coeff": "coeff"}
+
+    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        value = outputs.value_of(batch.option, batch.option_started)
+        error = functional.squared_error(value, batch.value_target)
+        return {"loss_kept_critic": self.coeff * error}
