@@ -21,6 +21,7 @@ SMALL = ["num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & <b>$x$"
 COMMON = {"run", "returns", "diagnostics", "policies"}
 OPTIONS = {"use_over_training", "use", "switches", "distances", "features", "forced", "timeline"}
+OPTIONS |= {"choice"}
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,15 @@
 """Hands a sweep's runs to Hydra's sweeper and launcher plugins."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from uuid import uuid4
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -89,7 +88,6 @@ class Launcher:
         stop, keys = SweepStop(folder.resolve() / f".stop-{uuid4().hex}"), list(sweeps)
         local = self._name in ("basic", "joblib")  # a cluster's jobs outlive this command
 
-        @hydra.main(config_name=_CONFIG_NAME, version_base="1.3")
         def job(node: DictConfig) -> Any:
             if stop.requested:
                 return None
@@ -108,13 +106,10 @@ class Launcher:
             wanted += (os.cpu_count() or 1) + 1 if wanted < 0 else 0
             words.append(f"hydra.launcher.n_jobs={max(min(wanted, at_once), 1)}")
         try:
-            with (
-                # Hydra's entry point takes its arguments only from the command line.
-                patch.object(sys, "argv", [sys.argv[0], "-m", *words]),
-                patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # else it exits at an error
-                stop.waiting() if local else nullcontext(),
-            ):
-                job()
+            with hydra.initialize(version_base="1.3"), stop.waiting() if local else nullcontext():
+                # hydra.main reads only the command line, and fails on Python 3.14.
+                instance: Any = GlobalHydra.instance().hydra
+                instance.multirun(_CONFIG_NAME, job, words)
             return stop.requested
         except Exception:
             if not stop.requested:  # else workers that were still starting have died of the signal

@@ -105,7 +105,7 @@ def read_agent(
         )
     for name in parts or ():
         check_choice("part of the agent", name, recipe["arguments"])
-    arguments = recipe["arguments"] | dict(parts or {})
+    arguments = dict(recipe["arguments"]) | dict(parts or {})
     _check_has_code(arguments)
     plugins.check_trust(plugins.marked(arguments), trust)
     agent = _from_recipe(recipe, parts or {}, actions)
