@@ -67,7 +67,7 @@ def take_sample(agent: OptionAgent, env: EnvBase, length: int) -> Sample:
         numbers.setdefault(name, values.nan_to_num(torch.nan, torch.nan, torch.nan))
     columns: Any = {name: value.reshape(*rows.shape, -1).cpu() for name, value in numbers.items()}
     known = bool(places) and places[0] is not None
-    positions = torch.tensor(np.stack(places, 1)) if known else None  # type: ignore[arg-type]
+    positions = torch.tensor(np.stack(places, 1)) if known else None
     shown = [picture for picture in pictures if picture is not None]
     return Sample(rows, columns, shown, positions, _common_walls(mazes))
 

@@ -123,7 +123,7 @@ class EnvCollector(BaseCollector):
         ended = done[:, 0].cpu()
         # An env of make_env's, or an OptionEnv, gives the task's own reward beside the learner's.
         raw_key = (*key_path(self._reward_key)[:-1], RAW_REWARD)
-        raw: Tensor = after.setdefault(raw_key, reward.clone())
+        raw: Any = after.setdefault(raw_key, reward.clone())
         own = raw.reshape(rows, -1).double().mean(-1).cpu()
         self._score += own
         self._read_success(after)

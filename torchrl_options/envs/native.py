@@ -43,7 +43,7 @@ class NativeSimulator(Simulator):
         self._mid_game[rows] = False
         if not continuing.any():
             return self._new_games(rows)
-        observation = np.zeros((len(rows), *self.observation_space.shape), np.uint8)  # type: ignore[misc]
+        observation = np.zeros((len(rows), *(self.observation_space.shape or ())), np.uint8)
         observation[continuing] = [self._last_seen[row] for row in rows[continuing]]
         if not continuing.all():
             observation[~continuing] = self._new_games(rows[~continuing])

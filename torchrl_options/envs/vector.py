@@ -129,7 +129,7 @@ class VectorEnv(EnvBase):
         if is_init.any():
             rows = np.flatnonzero(is_init)
             for key, fresh in self.stream.reset(None if mask is None else rows).items():
-                observations[key][rows] = fresh
+                observations[key][torch.from_numpy(rows)] = fresh
         cleared = ("done", "terminated", "truncated", GAME_OVER)
         flags = {name: np.zeros_like(is_init) for name in cleared}
         no_reward = np.zeros(self.batch_size, np.float32)

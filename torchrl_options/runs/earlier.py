@@ -35,7 +35,7 @@ def set_views_aside(run_dir: Path, frames: int) -> None:
 
 
 def _move_views(run_dir: Path, place: Path) -> None:
-    for pattern in ("report.html", "report", "video.mp4", "video-option*.mp4"):
+    for pattern in ("report.html", "report", "video.mp4", "video-*.mp4"):
         for path in run_dir.glob(pattern):
             if not (place / path.name).exists():
                 place.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import torch
 from filelock import FileLock, Timeout
 
 from torchrl_options import files
@@ -24,7 +25,7 @@ from torchrl_options.runs.migrations import FORMAT_VERSION, config_from_2
 CONFIG_FILE, SUMMARY_FILE, _LOCK_FILE = "config.json", "summary.json", ".lock"
 CHECKPOINTS, EARLIER = "checkpoints", "earlier"
 _PACKAGES = (
-    *("torchrl-options", "torch", "torchrl", "tensordict", "numpy"),
+    *("torchrl-options", "torchrl", "tensordict", "numpy"),
     *("gymnasium", "mujoco", "ale-py", "envpool", "hydra-core"),
 )
 _SECTIONS = ("task", "agent", "loss", "update", "optimizer")
@@ -92,7 +93,7 @@ def write_config(run_dir: Path, config: Config, backend: str, device: str, ranks
     run_id = run_id if re.fullmatch(r"[0-9a-f]{32}", run_id) else uuid4().hex  # it names a folder
     versions = {
         name: each.version for name in _PACKAGES for each in [*distributions(name=name)][:1]
-    }
+    } | {"torch": torch.__version__}  # which, unlike its package, also names the build
     record = {
         "format": FORMAT_VERSION,
         "id": run_id,
