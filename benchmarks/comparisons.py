@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from itertools import combinations
 from statistics import median
 
-from scipy.stats import ttest_ind
-
 from benchmarks import digests, published
-from benchmarks.markdown import HEADINGS, by_seed, cell, plus_minus, seed_row, spread, table
+from benchmarks.markdown import HEADINGS, by_seed, cell, gain, plus_minus, seed_row, spread, table
 
 OPTION_FIGURES = ("option_duration", "hellinger_weighted", "hellinger_in_bounds", "state_bits")
 
@@ -100,16 +98,6 @@ def ablation_means() -> str:
     ]
     headings = ["Recipe", "Return", "Change", "Sound options", "Largest share (%)"]
     return table([*headings, *map(HEADINGS.get, OPTION_FIGURES)], rows, names=1)
-
-
-def gain(runs: list[dict], baseline: list[dict]) -> str:
-    """The difference of the mean training returns, and Welch's 95% interval for it."""
-    ours, theirs = ([run["train_return"] for run in each] for each in (runs, baseline))
-    if min(len(ours), len(theirs)) < 2:
-        return "-"
-    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    form = "+,.0f" if high - low >= 100 else "+.1f"
-    return f"{(low + high) / 2:{form}} ({low:{form}} to {high:{form}})"
 
 
 def has_sound_options(run: dict) -> bool:

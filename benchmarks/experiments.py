@@ -18,7 +18,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import digests, published, tables
+from benchmarks import digests, hierarchy, published, tables
 from torchrl_options.cli.sweeps import compose_config
 
 
@@ -109,6 +109,7 @@ EXPERIMENTS = {
         *grid("ppo", "procgen/bigfish", range(1), PROCGEN),
     ],
 }
+NAMES = (*EXPERIMENTS, "hierarchy")
 
 
 def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: float) -> None:
@@ -135,7 +136,7 @@ def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs are kept")
     parser.add_argument("--only", default="", help="a pattern for runs, such as Hopper-v5-0")
@@ -145,12 +146,15 @@ def main() -> None:
     arguments = parser.parse_args()
     deadline = time.monotonic() + 60 * arguments.minutes
     machine = [f"device={arguments.device}", f"threads={arguments.threads}"]
-    if unknown := set(arguments.names) - set(EXPERIMENTS):
-        parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(EXPERIMENTS)}")
-    jobs = [(name, job) for name in arguments.names or EXPERIMENTS for job in EXPERIMENTS[name]]
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(NAMES)}")
+    names = arguments.names or NAMES
+    jobs = [(name, job) for name in names for job in EXPERIMENTS.get(name, ())]
     jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs))
+    if "hierarchy" in names:
+        hierarchy.run(arguments.jobs, arguments.only)
     tables.main()
 
 

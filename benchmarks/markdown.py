@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
+from scipy.stats import ttest_ind
+
 from torchrl_options.analysis.page import format_cell
 
 HEADINGS = {
@@ -52,3 +54,18 @@ def spread(runs: Sequence[dict], name: str) -> str:
 def by_seed(runs: Sequence[dict], name: str) -> str:
     """A figure of each run."""
     return " / ".join(cell(run[name]) for run in runs)
+
+
+def difference(runs: Sequence[dict], baseline: Sequence[dict], name: str) -> tuple[float, float]:
+    """Welch's 95% interval for the difference of a figure's means."""
+    ours, theirs = ([run[name] for run in each] for each in (runs, baseline))
+    return ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+
+
+def gain(runs: Sequence[dict], baseline: Sequence[dict], name: str = "train_return") -> str:
+    """That difference, with its interval."""
+    if min(len(runs), len(baseline)) < 2:
+        return "-"
+    low, high = difference(runs, baseline, name)
+    form = "+,.0f" if high - low >= 100 else "+.1f"
+    return f"{(low + high) / 2:{form}} ({low:{form}} to {high:{form}})"

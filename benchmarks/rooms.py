@@ -29,6 +29,13 @@ def optimal_steps(goal: tuple[int, int]) -> float:
     return steps.sum().item() / (len(CELLS) - 1)
 
 
+def random_steps(goal: tuple[int, int]) -> float:
+    """The expected steps of random play from a random cell."""
+    elsewhere = torch.arange(len(CELLS)) != CELLS.index(goal)
+    chain = transitions().mean(1)[elsewhere][:, elsewhere]
+    return torch.linalg.inv(torch.eye(len(chain)) - chain).sum(1).mean().item()
+
+
 @torch.no_grad()
 def policy_table(agent: tro.OptionAgent) -> Tensor:
     """``[cell, option, move]``, for an agent whose policies are all learned."""

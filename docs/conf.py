@@ -1,7 +1,10 @@
 """Sphinx settings. Build the site with: make docs"""
 
+import inspect
+
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx.util.inspect import stringify_signature
 
 project = html_title = "torchrl_options"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -38,6 +41,16 @@ def drop_diff_headers(app, document):
             block[:] = [nodes.Text(block.rawsource)]
 
 
+def show_constructor(app, what, name, documented, options, signature, returns):
+    """TensorDictModuleBase has a ``__new__`` that takes anything, which autodoc would show."""
+    if what != "class" or not signature or not signature.startswith("(*args"):
+        return None
+    own = inspect.signature(documented.__init__)
+    shown = own.replace(parameters=list(own.parameters.values())[1:])
+    return stringify_signature(shown, show_annotation=False, show_return_annotation=False), None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", show_constructor)
     app.connect("doctree-read", drop_diff_headers)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))

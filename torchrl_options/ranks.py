@@ -16,6 +16,8 @@ class Ranks:
     """This process's place in the default ``torch.distributed`` group. By default it is alone.
 
     Args:
+        rank: its number, from 0.
+        size: how many processes there are.
         generator: seeded alike in every rank; alone, torch's global one serves.
 
     Examples:

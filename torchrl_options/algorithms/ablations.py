@@ -15,8 +15,12 @@ class AACLoss(OptionCriticLoss):
     Args:
         agent: the agent to train.
         advantage_coeff: weight of ``loss_advantage``.
-        options: any other argument of :class:`OptionCriticLoss`. Those in the signature have
-            PPO's defaults here.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+        clip_value: clip the value regression to this distance from the rollout's values; None does
+            not.
+        normalize_advantage: standardise the advantages over the rollout.
+        options: any other argument of :class:`OptionCriticLoss`.
     """
 
     preset = "aac"

@@ -18,11 +18,19 @@ class BalancedOptionsLoss(OptionCriticLoss):
     rollouts of a few thousand steps, in which each option's share can be measured.
 
     Args:
+        agent: the agent to train.
         balance_coeff: weight of :class:`OccupancyBalance`; None leaves it out.
         duration_coeff: weight of :class:`TargetDuration`; None leaves it out.
         target_duration: the mean number of steps between changes of option to aim for.
-        options: any other argument of :class:`OptionCriticLoss`. Those in the signature have
-            defaults of their own here.
+        hellinger_coeff: weight of the mean distance between options, which is maximised.
+        hellinger_target: the distance beyond which a pair of options earns nothing more.
+        selector_entropy_coeff: weight of the selector's entropy.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+        double_actor: train termination and selector as one policy, as DAC does.
+        normalize_advantage: standardise the advantages over the rollout.
+        extra_terms: further :class:`Term` instances, such as your own regulariser.
+        options: any other argument of :class:`OptionCriticLoss`.
 
     Examples:
         >>> import torchrl_options as tro

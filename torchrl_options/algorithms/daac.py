@@ -17,7 +17,14 @@ class DAACLoss(OptionCriticLoss):
     its minibatches, with one optimiser for each of :meth:`parameter_groups`.
 
     Args:
+        agent: the agent to train.
         advantage_coeff: weight of ``loss_advantage``; None leaves it out.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+        clip_value: clip the value regression to this distance from the rollout's values; None does
+            not.
+        normalize_advantage: standardise the advantages over the rollout.
+        extra_terms: further :class:`Term` instances, such as your own regulariser.
         options: any other argument of :class:`OptionCriticLoss`.
 
     Examples:
@@ -66,8 +73,10 @@ class IDAACLoss(DAACLoss):
     ``loss_confusion``, which reaches only the policy encoder. One backward pass serves both.
 
     Args:
+        agent: the agent to train.
         order_coeff: weight of ``loss_confusion``; None leaves the discriminator out.
         discriminator_hidden_size: units of the discriminator's hidden layer; none by default.
+        extra_terms: further :class:`Term` instances, such as your own regulariser.
         options: any other argument of :class:`DAACLoss`.
 
     Examples:

@@ -24,8 +24,11 @@ class PPGLoss(OptionCriticLoss):
         value_coeff: weight of ``loss_value_prediction``, from a head on the policy's features.
         policy_anchor_coeff: weight of ``loss_policy_anchor``, which holds the behaviour still.
         critic_coeff: weight of ``loss_critic`` and, in the auxiliary phase, ``loss_kept_critic``.
-        options: any other argument of :class:`OptionCriticLoss`. Those in the signature have
-            PPO's defaults here.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+        normalize_advantage: standardise the advantages over the rollout.
+        extra_terms: further :class:`Term` instances, such as your own regulariser.
+        options: any other argument of :class:`OptionCriticLoss`.
 
     Examples:
         >>> import torchrl_options as tro
@@ -81,8 +84,11 @@ class DCPGLoss(OptionCriticLoss):
         agent: the agent to train, usually built with ``shared_encoder=True``.
         value_anchor_coeff: weight of ``loss_value_anchor``, which holds the values still.
         policy_anchor_coeff: weight of ``loss_policy_anchor``, which holds the behaviour still.
-        options: any other argument of :class:`OptionCriticLoss`. Those in the signature have
-            PPO's defaults here.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+        normalize_advantage: standardise the advantages over the rollout.
+        extra_terms: further :class:`Term` instances, such as your own regulariser.
+        options: any other argument of :class:`OptionCriticLoss`.
 
     Examples:
         >>> import torchrl_options as tro

@@ -64,7 +64,15 @@ class OptionProfile:
 
 @torch.no_grad()
 def profile_options(agent: OptionAgent, batch: TensorDictBase, states: int = 1000) -> OptionProfile:
-    """Measure a ``[*batch, time]`` batch. The networks run on at most ``states`` of its steps.
+    """Measure a ``[*batch, time]`` batch.
+
+    Args:
+        agent: the agent that collected it.
+        batch: the steps, with time last.
+        states: the networks run on at most so many of them.
+
+    Returns:
+        The options' use, durations, switches and distances, and the sampled states' features.
 
     Examples:
         >>> import torchrl_options as tro

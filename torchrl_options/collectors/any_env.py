@@ -1,5 +1,7 @@
 """Collects on any TorchRL env, with the entries that :func:`make_env` would have written."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from tensordict import TensorDictBase

@@ -28,6 +28,13 @@ class VectorEnv(EnvBase):
     ``game_over``; and ``action_mask`` and ``episode_success`` if the task may have them. It honours
     TorchRL's ``_step`` mask. Its ``state_dict`` holds the statistics that scale the rewards.
 
+    Args:
+        make_simulator: builds the simulator from a list of seeds.
+        seeds: one for each env.
+        preprocessing: what happens between the simulator and the agent; by default nothing.
+        backend: the name of the simulator's library.
+        device: where the tensors go.
+
     Attributes:
         stream: the same steps, without TorchRL's bookkeeping.
         backend: the name of the simulator's library.

@@ -9,6 +9,13 @@ from torchrl_options.functional.shapes import check_same_shape
 def hellinger_categorical(p: Tensor, q: Tensor) -> Tensor:
     """Hellinger distance, in [0, 1], between two vectors of probabilities.
 
+    Args:
+        p: the first vector, ``[*batch, n]``.
+        q: the second, ``[*batch, n]``.
+
+    Returns:
+        ‖√p - √q‖ / √2, ``[*batch]``. Its gradient is finite, also where the two are equal.
+
     Examples:
         >>> hellinger_categorical(torch.tensor([1.0, 0.0]), torch.tensor([0.5, 0.5]))
         tensor(0.5412)
@@ -22,6 +29,15 @@ def hellinger_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: T
     """Hellinger distance, in [0, 1], between two diagonal Gaussians.
 
     Scales that are the same throughout a batch may come without its dimensions, which is faster.
+
+    Args:
+        loc_p: the first one's means, ``[*batch, n]``.
+        scale_p: its deviations, ``[*batch, n]``.
+        loc_q: the second one's means, ``[*batch, n]``.
+        scale_q: its deviations, ``[*batch, n]``.
+
+    Returns:
+        The distances, ``[*batch]``. Their gradient is finite, also where the two are equal.
 
     Examples:
         >>> zero, one = torch.zeros(1), torch.ones(1)
@@ -41,21 +57,46 @@ def hellinger_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: T
 
 
 def hellinger_of_product(distances: Tensor) -> Tensor:
-    """Hellinger distance between two products of independent factors, from the factors' own."""
+    """Hellinger distance between two products of independent factors, from the factors' own.
+
+    Args:
+        distances: between each pair of factors, ``[*batch, factors]``.
+
+    Returns:
+        The distance between the products, ``[*batch]``.
+    """
     largest = 1 - torch.finfo(distances.dtype).eps
     log_overlap = torch.log1p(-distances.square().clamp(max=largest)).sum(-1)
     return _safe_sqrt(-torch.expm1(log_overlap))
 
 
 def kl_categorical(p: Tensor, q: Tensor) -> Tensor:
-    """KL(p || q) between two vectors of probabilities; infinite where only ``q`` is zero."""
+    """KL(p || q) between two vectors of probabilities; infinite where only ``q`` is zero.
+
+    Args:
+        p: the first vector, ``[*batch, n]``.
+        q: the second, ``[*batch, n]``.
+
+    Returns:
+        The divergence in nats, ``[*batch]``.
+    """
     check_same_shape(p, q)
     possible = p > 0
     return (p * (p.where(possible, 1.0).log() - q.where(possible, 1.0).log())).sum(-1)
 
 
 def kl_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: Tensor) -> Tensor:
-    """KL(p || q) between two diagonal Gaussians."""
+    """KL(p || q) between two diagonal Gaussians.
+
+    Args:
+        loc_p: the first one's means, ``[*batch, n]``.
+        scale_p: its deviations, ``[*batch, n]``.
+        loc_q: the second one's means, ``[*batch, n]``.
+        scale_q: its deviations, ``[*batch, n]``.
+
+    Returns:
+        The divergence in nats, ``[*batch]``.
+    """
     check_same_shape(loc_p, scale_p, loc_q, scale_q)
     ratio = scale_p / scale_q
     gap = (loc_p - loc_q) / scale_q
@@ -63,7 +104,15 @@ def kl_gaussian(loc_p: Tensor, scale_p: Tensor, loc_q: Tensor, scale_q: Tensor) 
 
 
 def option_pairs(num_options: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
-    """The two members of each of the K(K-1)/2 pairs of options: (0, 1), (0, 2), ..."""
+    """The two members of each of the K(K-1)/2 pairs of options: (0, 1), (0, 2), ...
+
+    Args:
+        num_options: K, the number of options.
+        device: where to put the result.
+
+    Returns:
+        The first members and the second ones, each ``[K(K-1)/2]``.
+    """
     first, second = torch.triu_indices(num_options, num_options, offset=1, device=device)
     return first, second
 

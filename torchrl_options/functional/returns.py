@@ -10,7 +10,15 @@ from torchrl_options.functional.shapes import check_same_shape
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
-    """From ``values`` of shape ``[*batch, n]``, the entries at ``index`` of shape ``[*batch]``."""
+    """From ``values`` of shape ``[*batch, n]``, the entries at ``index`` of shape ``[*batch]``.
+
+    Args:
+        values: ``[*batch, n]``.
+        index: integers below n, ``[*batch]``.
+
+    Returns:
+        One value for each index, ``[*batch]``.
+    """
     if values.shape[:-1] != index.shape:
         raise ValueError(
             f"Expected an index of shape {list(values.shape[:-1])}, got {list(index.shape)}."
@@ -23,7 +31,14 @@ def arrival_value(
 ) -> Tensor:
     """Value of reaching a state with an option still running (Hyun et al. 2019, eq. 3).
 
-    ``cost`` is paid only if the option ends.
+    Args:
+        option_value: Q(s, ω), ``[*batch]``.
+        state_value: V(s), ``[*batch]``.
+        termination: the probability β(s, ω) that the option ends here, ``[*batch]``.
+        cost: paid only if it ends.
+
+    Returns:
+        (1 - β) Q + β (V - cost), ``[*batch]``.
     """
     check_same_shape(option_value, state_value, termination)
     return torch.lerp(option_value, state_value - cost, termination)
@@ -48,6 +63,12 @@ def option_lambda_return(
         option_started: whether the step began with a newly drawn option.
         terminated: whether nothing follows the step; ``next_value`` is then ignored.
         cut: whether the next column belongs to another episode. The last column is always cut.
+        gamma: the discount, as one number or as one for each step.
+        lmbda: 0 bootstraps after one step, and 1 only where the return is cut.
+        cost: the deliberation cost.
+
+    Returns:
+        The targets, ``[*batch, time]``, which is also the shape of each tensor above.
     """
     check_same_shape(reward, next_value, option_started, terminated, cut)
     continues = pad(~(cut | terminated)[..., :-1], (0, 1))
@@ -58,13 +79,29 @@ def option_lambda_return(
 
 
 def standardize(values: Tensor, mean: Callable[[Tensor], Tensor] = torch.mean) -> Tensor:
-    """Shift and scale all entries together, to mean 0 and deviation 1 as ``mean`` weighs them."""
+    """Shift and scale all entries together, to mean 0 and deviation 1 as ``mean`` weighs them.
+
+    Args:
+        values: of any shape.
+        mean: takes the mean of such a tensor, as over several processes.
+
+    Returns:
+        A tensor of the same shape.
+    """
     centred = values - mean(values)
     return centred / (mean(centred.square()).sqrt() + 1e-8)
 
 
 def explained_variance(prediction: Tensor, target: Tensor) -> Tensor:
-    """One for a prediction that is right up to a constant, zero for a constant prediction."""
+    """One for a prediction that is right up to a constant, zero for a constant prediction.
+
+    Args:
+        prediction: of any shape.
+        target: of the same shape.
+
+    Returns:
+        One minus the variance of the error over that of the target, as one number.
+    """
     return 1 - (target - prediction).var(correction=0) / target.var(correction=0)
 
 

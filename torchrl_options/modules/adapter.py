@@ -18,7 +18,10 @@ class ModuleEncoder(KeyedModule):
     as it has in a loss, TorchRL's ``LSTMModule`` and ``GRUModule`` unroll from those steps instead.
 
     Args:
+        module: any TensorDictModule whose last output is a vector.
+        out_key: the entry that it writes.
         state_prefix: put before the names of the state, so that two copies each have their own.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> from torchrl.modules import GRUModule

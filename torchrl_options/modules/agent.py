@@ -45,6 +45,7 @@ class OptionAgent(KeyedModule):
             one.
         blinkers: hides some of the standardised observations from the networks.
         given: what a list of :class:`Option` gives. :func:`make_agent` builds it.
+        keys: other names for the entries that it reads and writes.
 
     Attributes:
         option_names: of the options; by default their numbers, as text.

@@ -23,7 +23,11 @@ HIDDEN_GAIN = 2**0.5
 
 
 class KeyedModule(TensorDictModuleBase):
-    """A TensorDictModule that takes its key names from a :class:`Keys`."""
+    """A TensorDictModule that takes its key names from a :class:`Keys`.
+
+    Args:
+        keys: those names; None takes the usual ones.
+    """
 
     # tensordict's own annotation allows no nested key.
     in_keys: list[Any]
@@ -58,7 +62,8 @@ class OptionHead(nn.Linear):
 
     def forward(self, features: Tensor) -> Tensor:
         batch = features.shape[:-1]
-        outputs = super().forward(features).view(*batch, *self.shape)
+        outputs = super().forward(features)
+        outputs = outputs if len(self.shape) == 1 else outputs.view(*batch, *self.shape)
         if self.shared is None:
             return outputs
         return outputs + self.shared(features).view(*batch, 1, *self.shape[1:])

@@ -13,8 +13,13 @@ from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, OptionHead
 class OptionValueCritic(KeyedModule):
     """Reads ``value_features``; writes ``option_values``, Q(s, ω) for every option.
 
-    Give it ``Keys(value_features="features")`` to share the policy's encoder. With
-    ``shared_head``, each option's value is an offset from a common one.
+    Give it ``Keys(value_features="features")`` to share the policy's encoder.
+
+    Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        shared_head: make each option's output an offset from a common one.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> import torch

@@ -9,7 +9,9 @@ from torchrl_options.modules.base import orthogonal
 class OrderDiscriminator(nn.Module):
     """The logit that the first of two feature vectors came earlier in its episode.
 
-    It is linear, or has one ReLU layer of ``hidden_size`` units.
+    Args:
+        in_features: the width of the features.
+        hidden_size: the units of the discriminator's ReLU layer; by default it is linear.
 
     Examples:
         >>> OrderDiscriminator(8, hidden_size=4)(torch.randn(5, 8), torch.randn(5, 8)).shape

@@ -5,7 +5,7 @@ network costs to run, and has neither the Hellinger distance nor clipping.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Protocol, Self
 
@@ -204,6 +204,8 @@ class GaussianActions:
     The log-probability and the entropy account for the clipping. Distances are the Gaussian's own.
 
     Attributes:
+        scale: the deviations. If they are the same throughout the batch, give them without its
+            dimensions.
         units: the centre and the radius of each entry's range; None for 0 and 1. The entropy and
             :meth:`as_vector` are measured in them, so that they are the same for any bounds.
         shape: of an action; None for a vector.
@@ -216,13 +218,18 @@ class GaussianActions:
     units: tuple[Tensor, Tensor] | None = None
     shape: tuple[int, ...] | None = None
     dtype: torch.dtype | None = None
+    _scale: Tensor = field(init=False, repr=False)  # as it was given, which is cheaper to work on
+
+    def __post_init__(self) -> None:
+        self._scale = self.scale
+        if self.scale.ndim < self.loc.ndim:
+            self.scale = self.scale.expand_as(self.loc)
 
     def of_option(self, option: Tensor) -> "GaussianActions":
         return replace(self, loc=_of_option(self.loc, option), scale=_of_option(self.scale, option))
 
     def pairs(self) -> tuple["GaussianActions", "GaussianActions"]:
-        members = zip(_pairs(self.loc), _pairs(_without_repeats(self.scale)), strict=True)
-        first, second = (GaussianActions(loc, scale.expand_as(loc)) for loc, scale in members)
+        first, second = map(GaussianActions, _pairs(self.loc), _pairs(self._scale))
         return first, second
 
     def select(self, options: Tensor) -> "GaussianActions":
@@ -255,9 +262,8 @@ class GaussianActions:
         return functional.clipped_gaussian_entropy(loc, self.scale, self.bounds, radius)
 
     def hellinger(self, other: "GaussianActions") -> Tensor:
-        scales = torch.broadcast_tensors(
-            _without_repeats(self.scale), _without_repeats(other.scale)
-        )
+        alike = self._scale.shape == other._scale.shape
+        scales = (self._scale, other._scale) if alike else (self.scale, other.scale)
         return functional.hellinger_gaussian(self.loc, scales[0], other.loc, scales[1])
 
     def kl(self, other: "GaussianActions") -> Tensor:
@@ -277,13 +283,6 @@ class GaussianActions:
     def _as_action(self, values: Tensor) -> Tensor:
         values = values if self.bounds is None else values.clamp(*self.bounds)
         return _shaped(values.detach(), self.shape).to(self.dtype or values.dtype)
-
-
-def _without_repeats(scale: Tensor) -> Tensor:
-    """``[*batch, K, n]`` scales as ``[K, n]``, if they are only expanded over the batch."""
-    batch_dims = max(scale.ndim - 2, 0)
-    repeated = scale.numel() and not any(scale.stride()[:batch_dims])
-    return scale[(0,) * batch_dims] if repeated and batch_dims else scale
 
 
 def _shaped(vector: Tensor, shape: tuple[int, ...] | None) -> Tensor:

@@ -18,6 +18,13 @@ from torchrl_options.modules.base import orthogonal
 class Encoder(TensorDictModuleBase):
     """Runs ``network`` on observations of ``shape``, under any number of batch dimensions.
 
+    Args:
+        network: maps ``[count, *shape]`` observations to ``[count, out_features]``.
+        shape: of one observation.
+        out_features: the width of the network's output.
+        in_key: the entry that it reads.
+        out_key: the entry that it writes.
+
     Attributes:
         autocast_dtype: set it to ``torch.bfloat16`` to run the network in that precision.
             Weights and features stay float32.
@@ -72,7 +79,11 @@ class Encoder(TensorDictModuleBase):
 class MLPEncoder(Encoder):
     """Fully connected tanh layers on the flattened observation. Uint8 is scaled to [0, 1].
 
-    If its entries are indices, give the number of ``categories`` of each to make them one-hot.
+    Args:
+        shape: of one observation.
+        hidden_sizes: the width of each layer. The last is that of the features.
+        categories: for entries that are indices, how many values each has. They become one-hot.
+        keys: ``in_key`` and ``out_key``, as for :class:`Encoder`.
 
     Examples:
         >>> MLPEncoder([11], hidden_sizes=[64, 32]).out_features
@@ -95,6 +106,11 @@ class MLPEncoder(Encoder):
 
 class JointEncoder(TensorDictModuleBase):
     """Encodes each entry of a dictionary with its own branch, then joins them in tanh layers.
+
+    Args:
+        branches: an encoder for each entry, each with its own ``in_key``.
+        hidden_sizes: the layers that join them.
+        out_key: the entry that it writes.
 
     Examples:
         >>> from torchrl_options import NatureEncoder

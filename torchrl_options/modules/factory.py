@@ -111,6 +111,9 @@ def make_agent(
             share the weights, and each runs an option of its own.
         keys: other names for the entries that the agent reads and writes.
 
+    Returns:
+        The agent, which is a policy for TorchRL's collectors.
+
     Examples:
         >>> from torchrl_options import make_env
         >>> env = make_env("FourRooms", num_envs=2)

@@ -48,7 +48,11 @@ class NatureEncoder(Encoder):
 class ImpalaEncoder(Encoder):
     """The residual network of Espeholt et al. 2018, with 16, 32 and 32 channels.
 
-    It takes the arguments of :class:`NatureEncoder`.
+    Args:
+        shape: of one picture, as for :class:`NatureEncoder`.
+        width: scales the numbers of channels.
+        channels_last: where the channels are; by default it is told from the shape.
+        keys: ``in_key`` and ``out_key``, as for :class:`Encoder`.
 
     Examples:
         >>> ImpalaEncoder([64, 64, 3], width=2).out_features
@@ -76,6 +80,12 @@ class ImpalaEncoder(Encoder):
 class ImpoolaEncoder(ImpalaEncoder):
     """IMPALA with each final feature map averaged instead of flattened (Trumpp et al. 2025).
 
+    Args:
+        shape: of one picture, as for :class:`NatureEncoder`.
+        width: scales the numbers of channels.
+        channels_last: where the channels are; by default it is told from the shape.
+        keys: ``in_key`` and ``out_key``, as for :class:`Encoder`.
+
     Examples:
         >>> ImpoolaEncoder([64, 64, 3]).out_features
         256
@@ -88,7 +98,12 @@ class SmallImageEncoder(Encoder):
     """Two or more 3 x 3 convolutions for grids and small pictures, then 128 features.
 
     Each convolution halves the sides, until they are 4 or less.
-    It takes the arguments of :class:`NatureEncoder`.
+
+    Args:
+        shape: of one picture, as for :class:`NatureEncoder`.
+        width: scales the numbers of channels.
+        channels_last: where the channels are; by default it is told from the shape.
+        keys: ``in_key`` and ``out_key``, as for :class:`Encoder`.
 
     Examples:
         >>> SmallImageEncoder([7, 7, 3]).out_features

@@ -34,6 +34,13 @@ class OptionPolicy(KeyedModule):
 
     A subclass gives :meth:`get_dist`.
 
+    Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        action_size: the width of an action as a network's input, in which a discrete one is one-
+            hot.
+        keys: other names for the entries that it reads and writes.
+
     Attributes:
         sizes: the number of values of each discrete choice in an action.
         heads: where options share a policy, the one that each of them takes it from, ``[K]``.
@@ -77,10 +84,14 @@ class CategoricalOptionPolicy(OptionPolicy):
     """One softmax policy per option. It honours ``action_mask`` where the input has one.
 
     Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        num_actions: how many actions the task has.
         min_prob: the least probability of an allowed action, in acting and learning alike. By
             default it is 1e-4, or less where that would take over 1% of the probability.
         one_hot_dtype: write actions as one-hot vectors of this type instead of as indices.
         shared_head: make each option's logits an offset from common ones.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -117,10 +128,17 @@ class MultiCategoricalOptionPolicy(OptionPolicy):
     """For each option, one softmax per entry of ``sizes``. A mask joins those of all entries.
 
     Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        sizes: the number of values of each entry of an action.
+        min_prob: the least probability of each allowed value; by default 1e-4, or less for over 100
+            values.
         one_hot: write joined one-hot vectors instead of a vector of indices.
         dtype: of the actions.
         shape: of the actions, if they are not a vector. ``sizes`` lists their entries in order.
         starts: the value of each entry's first choice; by default zero.
+        shared_head: make each option's output an offset from a common one.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -176,14 +194,18 @@ class GaussianOptionPolicy(OptionPolicy):
     of the bounds, and learns alike whatever they are.
 
     Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        action_size: the number of entries in an action.
         bounds: the lowest and highest action, each ``[action_size]``. Samples are clipped. Where
             one is infinite, the unit is 1, and the policy starts at least that far from the other.
         shape: of the actions, if they are not a vector; it has ``action_size`` entries.
         dtype: of the actions; by default the policy's own.
-        initial_log_scale: the logarithm of the scale at the start, in the heads' units.
         state_dependent_scale: compute the scale from the features. Otherwise each option
             learns one scale per dimension, the same in every state.
+        initial_log_scale: the logarithm of the scale at the start, in the heads' units.
         shared_head: make each option's mean an offset from a common one.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> from tensordict import TensorDict
@@ -233,12 +255,12 @@ class GaussianOptionPolicy(OptionPolicy):
             log_scale = (log_scale + self.log_scale_shift(features)).clamp(*LOG_SCALE_RANGE)
         form: dict[str, Any] = {"shape": self.shape, "dtype": self.dtype}
         if self.bounds is None or self.units is None:
-            return GaussianActions(loc, log_scale.exp().expand_as(loc), **form)
+            return GaussianActions(loc, log_scale.exp(), **form)
         (low, high), (centre, radius) = self.bounds.unbind(), self.units.unbind()
         if self.has_equal_bounds:  # options must not differ where no action does
             loc, log_scale = loc * (low < high), log_scale * (low < high)
         loc, scale = torch.addcmul(centre, radius, loc), radius * log_scale.exp()
-        return GaussianActions(loc, scale.expand_as(loc), (low, high), (centre, radius), **form)
+        return GaussianActions(loc, scale, (low, high), (centre, radius), **form)
 
 
 def _units(bounds: Tensor, dtype: torch.dtype) -> Tensor:

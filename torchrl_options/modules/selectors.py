@@ -19,6 +19,12 @@ class EpsilonGreedySelector(KeyedModule):
     ε falls linearly from ``eps_init`` to ``eps_end`` over ``annealing_num_steps`` frames. As
     with TorchRL's ``EGreedyModule``, the schedule moves only when you call :meth:`step`.
 
+    Args:
+        eps_init: ε at the start.
+        eps_end: ε at the schedule's end; by default ε stays as it is.
+        annealing_num_steps: the frames that the schedule takes.
+        keys: other names for the entries that it reads and writes.
+
     Examples:
         >>> from tensordict import TensorDict
         >>> selector = EpsilonGreedySelector(eps_init=1.0, eps_end=0.2, annealing_num_steps=100)
@@ -68,6 +74,11 @@ class EpsilonGreedySelector(KeyedModule):
 class SoftmaxSelector(KeyedModule):
     """Reads ``features``; a learned softmax over options.
 
+    Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        keys: other names for the entries that it reads and writes.
+
     Attributes:
         detached: set it to keep the gradient from going on into the features.
 
@@ -103,6 +114,11 @@ class InterestSelector(SoftmaxSelector):
 
     The interest I(s, ω), a sigmoid, is a soft initiation set: μ_I(ω | s) ∝ I(s, ω) μ(ω | s).
 
+    Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        keys: other names for the entries that it reads and writes.
+
     Examples:
         >>> InterestSelector(8, num_options=2).interest(torch.zeros(8)).detach()
         tensor([0.5000, 0.5000])
@@ -122,6 +138,10 @@ class InterestSelector(SoftmaxSelector):
 
 class UniformSelector(KeyedModule):
     """Draws evenly among the options that may start.
+
+    Args:
+        num_options: K, the number of options.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> from tensordict import TensorDict

@@ -11,6 +11,11 @@ from torchrl_options.modules.base import HEAD_GAIN, KeyedModule, orthogonal
 class Termination(KeyedModule):
     """Reads ``features``; writes ``termination``, each option's probability of ending here.
 
+    Args:
+        in_features: the width of the features.
+        num_options: K, the number of options.
+        keys: other names for the entries that it reads and writes.
+
     Attributes:
         detached: set it to keep the gradient from going on into the features.
 
@@ -38,6 +43,11 @@ class Termination(KeyedModule):
 
 class ConstantTermination(KeyedModule):
     """Writes ``termination``: every option ends with one ``probability``, in any state.
+
+    Args:
+        probability: of ending at each step.
+        num_options: K, the number of options.
+        keys: other names for the entries that it reads and writes.
 
     Examples:
         >>> import torch

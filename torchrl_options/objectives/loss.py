@@ -78,12 +78,28 @@ class AgentLoss(ConventionalLoss):
         """Raise if this algorithm cannot train ``agent``. A subclass may override it."""
 
     def add_term(self, term: Term, name: str | None = None) -> Self:
-        """Add ``term``, under its own name by default. Do so before you build an optimiser."""
+        """Add ``term``, under its own name by default. Do so before you build an optimiser.
+
+        Args:
+            term: the term to add.
+            name: by which to find it; by default its own.
+
+        Returns:
+            The loss.
+        """
         self.terms.add(self._admit(term), name)
         return self
 
     def replace_term(self, name: str, term: Term | None) -> Self:
-        """Put ``term`` in the place of the one in ``terms.names``; None removes that one."""
+        """Put ``term`` in the place of the one in ``terms.names``; None removes that one.
+
+        Args:
+            name: one of ``terms.names``.
+            term: the new term, or None.
+
+        Returns:
+            The loss.
+        """
         self.terms.replace(name, None if term is None else self._admit(term))
         return self
 
@@ -92,7 +108,15 @@ class AgentLoss(ConventionalLoss):
         return self._selection(self.evaluate_terms(tensordict, self.terms))
 
     def phase_loss(self, phase: str, tensordict: TensorDictBase) -> TensorDict:
-        """The terms whose ``phase`` has this name."""
+        """The terms whose ``phase`` has this name.
+
+        Args:
+            phase: ``policy``, ``value``, or the name of one of :attr:`phases`.
+            tensordict: a rollout, or any part of one that has its targets.
+
+        Returns:
+            Those terms' ``loss_*`` entries and metrics.
+        """
         terms = self._terms_of(phase)
         return self._selection(self.evaluate_terms(tensordict, terms, self.keeps_rollouts(phase)))
 
@@ -132,7 +156,13 @@ class AgentLoss(ConventionalLoss):
         """Write targets into a ``[*batch, time]`` rollout, which may then be split in any way.
 
         Call it on every new rollout: the loss uses any targets that a batch already has.
-        ``chunk_size`` limits how many observations are encoded at once.
+
+        Args:
+            rollout: steps that this agent has just collected, with time last.
+            chunk_size: limits how many observations are encoded at once.
+
+        Returns:
+            ``rollout``, with ``advantage``, ``value_target`` and what the terms remember.
         """
         batch = self.view(rollout)
         cut = self._cuts(batch)

@@ -17,6 +17,9 @@ class PolicyAnchor(Term):
     "Old" is the agent as the term last remembered it. With options, the term is the sum of three
     divergences: that of a learned selector, and the means over the options of their policies' and
     of their terminations'. Idle options count too, since they share the features that move.
+
+    Args:
+        coeff: its weight.
     """
 
     name, in_keys, out_keys = "policy_anchor", (), ("loss_policy_anchor",)
@@ -36,6 +39,9 @@ class ValueAnchor(Term):
     """The squared change of the critic's values, with the weight ``coeff`` (Moon et al. 2022).
 
     It is the mean over the options, measured from the values that the term last remembered.
+
+    Args:
+        coeff: its weight.
     """
 
     name, in_keys, out_keys = "value_anchor", (), ("loss_value_anchor",)

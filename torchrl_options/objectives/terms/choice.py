@@ -40,7 +40,11 @@ class TerminationGradient(Term):
 
 
 class SelectorEntropy(Term):
-    """Rewards the entropy of a learned selector, with the weight ``coeff``."""
+    """Rewards the entropy of a learned selector, with the weight ``coeff``.
+
+    Args:
+        coeff: its weight.
+    """
 
     name, in_keys = "selector_entropy", ()
     out_keys = ("loss_selector_entropy", "selector_entropy")
@@ -56,6 +60,11 @@ class ChoiceGradient(Term):
 
     The policy is DAC's high-level one: keep the previous option, or end it and draw. So the
     gradient reaches both the termination and the selector. A subclass gives :meth:`advantage`.
+
+    Args:
+        coeff: its weight.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
 
     Attributes:
         name: the term returns ``loss_<name>``, and stores two entries that start with ``name``.
@@ -105,7 +114,13 @@ class ChoiceGradient(Term):
 
 
 class HighLevelGradient(ChoiceGradient):
-    """DAC's update of the high-level policy (Zhang and Whiteson 2019)."""
+    """DAC's update of the high-level policy (Zhang and Whiteson 2019).
+
+    Args:
+        coeff: its weight.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+    """
 
     name = "choice"
 
@@ -126,7 +141,13 @@ class HighLevelGradient(ChoiceGradient):
 
 
 class SelectorGradient(HighLevelGradient):
-    """The policy gradient of a learned selector alone, at the steps where it chose."""
+    """The policy gradient of a learned selector alone, at the steps where it chose.
+
+    Args:
+        coeff: its weight.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
+    """
 
     name = "selector"
 
@@ -189,6 +210,12 @@ class TargetDuration(ChoiceGradient):
     The charge is the logarithm of ``steps`` over the rollout's mean duration. Unlike a fixed
     deliberation cost, it does not depend on the scale of the task's rewards. It acts only on the
     options that are learned in every part.
+
+    Args:
+        steps: the mean duration to aim for.
+        coeff: its weight.
+        clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
+            gives the plain policy gradient.
 
     Examples:
         >>> extra_terms = [TargetDuration(steps=10, coeff=1.0, clip_epsilon=0.2)]

@@ -83,7 +83,10 @@ class SkillReward(Term):
 class SkillClassifier(SkillReward):
     """DIAYN (Eysenbach et al. 2019): r = log q(ω | s') - log p(ω), where q guesses the option.
 
-    It takes the arguments of :class:`SkillReward` but for ``outputs``.
+    Args:
+        agent: from :func:`make_agent`.
+        entries: what q reads, as for :class:`SkillReward`.
+        hidden_sizes: its ReLU layers.
     """
 
     out_keys = ("loss_skills", "skill_reward", "skill_accuracy")

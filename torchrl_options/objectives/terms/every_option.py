@@ -99,7 +99,12 @@ class EveryOptionGradient(Term):
 
 
 class EveryOptionRegression(ValueRegression):
-    """Regression of every option's value, with the weights of :class:`EveryOptionGradient`."""
+    """Regression of every option's value, with the weights of :class:`EveryOptionGradient`.
+
+    Args:
+        coeff: its weight.
+        clip: as for :class:`ValueRegression`.
+    """
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         error = self.error(outputs.option_values, batch.every_old_value, batch.every_target)

@@ -15,7 +15,12 @@ from torchrl_options.objectives.terms.base import Term
 
 
 class AdvantagePrediction(Term):
-    """A linear head predicts the advantage from the policy's features, the option and action."""
+    """A linear head predicts the advantage from the policy's features, the option and action.
+
+    Args:
+        agent: the agent to train.
+        coeff: its weight.
+    """
 
     name, in_keys, out_keys = "advantage", (), ("loss_advantage",)
 
@@ -34,7 +39,12 @@ class AdvantagePrediction(Term):
 
 
 class ValuePrediction(Term):
-    """A linear head predicts the value target from the policy's features, as in DVAC and PPG."""
+    """A linear head predicts the value target from the policy's features, as in DVAC and PPG.
+
+    Args:
+        agent: the agent to train.
+        coeff: its weight.
+    """
 
     name, in_keys, out_keys = "value", (), ("loss_value_prediction",)
 
@@ -53,6 +63,11 @@ class OrderInvariance(Term):
 
     Steps are paired within the minibatch at hand, so no observation is encoded twice and any
     way of splitting the rollout works. A step with no partner adds zero to both losses.
+
+    Args:
+        agent: the agent to train.
+        coeff: its weight.
+        hidden_size: the units of the discriminator's ReLU layer; by default it is linear.
     """
 
     name, optimizer, in_keys = "order", "discriminator", ()

@@ -50,7 +50,11 @@ class PolicyGradient(Term):
 
 
 class EntropyBonus(Term):
-    """Rewards the entropy of the running option's policy, with the weight ``coeff``."""
+    """Rewards the entropy of the running option's policy, with the weight ``coeff``.
+
+    Args:
+        coeff: its weight.
+    """
 
     name, in_keys, out_keys = "entropy", (), ("loss_entropy", "entropy")
 

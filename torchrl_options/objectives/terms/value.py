@@ -39,7 +39,11 @@ class ValueRegression(Term):
 
 
 class KeptRegression(Term):
-    """The same regression, never clipped, for a second phase that trains on kept rollouts."""
+    """Regression of Q(s, option) once more, and never clipped, for a phase on kept rollouts.
+
+    Args:
+        coeff: its weight.
+    """
 
     name, in_keys, out_keys = "kept_critic", (), ("loss_kept_critic",)
     settings: ClassVar = {"critic_coeff": "coeff"}
