@@ -56,19 +56,18 @@ def balanced_goals() -> str:
     runs, rows = digests.summaries("balanced", "flat_ppo"), []
     for index, task in enumerate(published.TASKS):
         balanced, flat = runs[task, "balanced_options"], runs[task, "ppo"]
-        goal = 2 * round(published.RETURNS["oc_hd"][index][0])
         rows.append(
             [
                 task,
-                cell(goal),
                 f"**{spread(balanced, 'train_return')}**",
+                by_seed(balanced, "train_return"),
                 _count_sound(balanced),
                 spread(flat, "train_return"),
                 gain(balanced, flat),
                 cell(published.BEST_PPO[index]),
             ]
         )
-    headings = ["Task", "Goal", "Balanced options", "Sound options", "Our PPO", "Gain over ours"]
+    headings = ["Task", "Balanced options", "By seed", "Sound options", "Our PPO", "Gain over ours"]
     return table([*headings, "Published PPO"], rows, names=1)
 
 
@@ -91,7 +90,7 @@ def ablation_means() -> str:
             spread(runs, "train_return"),
             "-" if runs is whole else gain(runs, whole),
             _count_sound(runs),
-            f"{100 * median(max(run['option_use']) for run in runs):.0f}",
+            f"{median(run['largest_share'] for run in runs):.0f}",
             *(cell(median(run[name] for run in runs)) for name in OPTION_FIGURES),
         ]
         for label, runs in recipes.items()

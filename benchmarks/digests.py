@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks import published
 from benchmarks.probe import option_probes, time_probe
@@ -25,6 +26,7 @@ def write(path: Path, run_dir: Path, label: str, overrides: str) -> None:
         settings = _settings(overrides)
         if settings["env"] == "Corridor":
             summary["time_probe"] = time_probe(load_agent(run_dir))
+            summary["loss_critic"] = fmean(list(metrics["loss_critic"].values())[-10:])
         elif settings["algo"] == "balanced_options" and settings["env"] in published.TASKS:
             summary |= option_probes(load_agent(run_dir), settings["env"])
     digest = {"label": label, "overrides": overrides, "summary": summary, "curves": curves}
@@ -47,7 +49,10 @@ def summaries(*experiments: str) -> dict[tuple[str, str], list[dict]]:
     """Likewise the summaries of the finished runs, each with its seed."""
     finished = defaultdict(list)
     for key, digests in load(*experiments).items():
-        finished[key] = [d["summary"] | {"seed": d["seed"]} for d in digests if d["summary"]]
+        for digest in digests:
+            if summary := digest["summary"]:
+                share = round(100 * max(summary["option_use"]))
+                finished[key].append(summary | {"seed": digest["seed"], "largest_share": share})
     return finished
 
 

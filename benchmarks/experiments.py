@@ -68,6 +68,13 @@ ABLATIONS = {
     "no Hellinger": "loss.hellinger_coeff=0",
     "no shared heads": "agent.shared_heads=false",
 }
+DOUBTS = {
+    "ppo, 6 epochs": ("ppo", "update.epochs=6"),
+    "dvac": ("dvac", ""),
+    "dvac, standardised": ("dvac", "loss.standardize_value=true"),
+    **{f"idaac, weight {c}": ("idaac", f"loss.order_coeff={c}") for c in (0.01, 0.1, 1, 10)},
+    **{f"ppo, {n} levels": ("ppo", f"task.options.num_levels={n}") for n in (4, 64, 256)},
+}
 PROCGEN = "eval_every=4194304 eval_episodes=256 log_every=131072 checkpoint_every=524288"
 IMPOOLA = "agent.encoder=impoola precision=bfloat16"
 EXPERIMENTS = {
@@ -96,13 +103,17 @@ EXPERIMENTS = {
         for job in grid("balanced_options", "HalfCheetah-v5", UNSEEN, f"{BRIEF} {without}", label)
     ],
     "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", range(3), BRIEF),
-    "option_idaac": [
-        *grid("option_idaac", "Corridor", range(3)),
-        *grid("option_idaac", "Hopper-v5", range(3), f"total_frames=4e5 {BRIEF}"),
-    ],
+    "option_idaac": grid("option_idaac", "Hopper-v5", range(3), f"total_frames=4e5 {BRIEF}"),
     "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", range(1), "backend=ale precision=float32"),
-    "corridor": grid("ppo daac idaac", "Corridor", range(5)),
-    "decoupled_mujoco": grid("ppo daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"),
+    "corridor": grid("ppo ppg dcpg daac idaac option_idaac", "Corridor", range(10)),
+    "idaac_doubts": [
+        job
+        for label, own in DOUBTS.items()
+        for job in grid(own[0], "Corridor", range(5), own[1], label)
+    ],
+    "decoupled_mujoco": grid(
+        "ppo ppg dcpg daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"
+    ),
     "procgen": [
         *grid("idaac", "procgen/bigfish", range(1), PROCGEN),
         *grid("dcpg", "procgen/bigfish", range(1), f"{PROCGEN} {IMPOOLA}", "{}, Impoola"),

@@ -14,11 +14,12 @@ HEADINGS = {
     "hellinger": "Hellinger",
     "hellinger_weighted": "Weighted by use",
     "option_use": "Option use (%)",
+    "largest_share": "Largest share (%)",
+    "loss_critic": "Value loss",
     "option_duration": "Duration",
     "hellinger_in_bounds": "Within bounds",
     "state_bits": "State bits",
     "time_probe": "Time probe R²",
-    "frames_per_second": "Frames/s",
 }
 
 

@@ -3,60 +3,63 @@
 import re
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
-from benchmarks import comparisons, digests
-from benchmarks.markdown import HEADINGS, seed_row, spread, table
+from matplotlib.figure import Figure
+
+from benchmarks import comparisons, digests, option_tables
+from benchmarks.hierarchy import verdicts
+from benchmarks.markdown import HEADINGS, by_seed, cell, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = DOCS / "results.md"
-OPTION_COLUMNS = ("hellinger", "hellinger_weighted", "option_use", "option_duration")
-RETURNS = ("train_return", "eval_return")
-BALANCED = (*RETURNS, *OPTION_COLUMNS[1:], "hellinger_in_bounds", "state_bits")
+OPTIONS = ("largest_share", "option_duration", "hellinger_weighted")
+UNSEEN = ("eval_return", "train_return")
 COLUMNS = {
-    "small": ("eval_return", "eval_length", *OPTION_COLUMNS, "frames_per_second"),
-    "demo": ("eval_length", *OPTION_COLUMNS[1:]),
-    "no_cost": ("train_return", *OPTION_COLUMNS),
-    "balanced": BALANCED,
-    "flat_ppo": RETURNS,
-    "ablations": BALANCED,
-    "ppoc_dac": (*RETURNS, *OPTION_COLUMNS),
-    "option_idaac": (*RETURNS, *OPTION_COLUMNS[1:]),
-    "corridor": (*RETURNS, "time_probe"),
-    "decoupled_mujoco": RETURNS,
-    "bigfish": RETURNS,
+    "small": ("eval_return", "eval_length", *OPTIONS),
+    "demo": ("eval_length", *OPTIONS),
+    "no_cost": ("train_return", *OPTIONS),
+    "ppoc_dac": ("train_return", *OPTIONS),
+    "option_idaac": ("train_return", *OPTIONS),
+    "corridor": (*UNSEEN, "time_probe"),
+    "idaac_doubts": (*UNSEEN, "time_probe", "loss_critic"),
+    "decoupled_mujoco": ("train_return",),
 }
-WITH_MEANS = ("corridor",)
+MOST_LISTED = 5  # seeds in a cell
 DRAWN_BESIDE = {"balanced": ["flat_ppo"]}
 CURVES = {"train_return": "training", "eval_return": "unseen levels"}
+FIGURES = {"hierarchy": verdicts.figure, "hallway": option_tables.hallway_figure}
 
 
-def seed_table(experiment: str) -> str:
-    """A row for each finished seed. A task or algorithm that all rows share gets no column."""
-    columns, groups, rows = COLUMNS[experiment], digests.summaries(experiment), []
+def summary_table(experiment: str) -> str:
+    """A row for each task and algorithm. One that all rows share gets no column."""
+    (first, *others), groups, rows = COLUMNS[experiment], digests.summaries(experiment), []
     varying = [index for index in (0, 1) if len({key[index] for key in groups}) > 1]
+    listed = all(len(runs) <= MOST_LISTED for runs in groups.values())
     for key, runs in groups.items():
-        names = [key[index] for index in varying]
-        rows += [[*names, *seed_row(run, columns)] for run in runs]
-        if experiment in WITH_MEANS:
-            rows.append([*names, "all", *(f"**{spread(runs, c)}**" for c in columns)])
-    headings = [("Task", "Algorithm")[index] for index in varying]
-    return table([*headings, "Seed", *map(HEADINGS.get, columns)], rows, names=len(varying))
+        row = [*(key[index] for index in varying), spread(runs, first)]
+        row.append(by_seed(runs, first) if listed else str(len(runs)))
+        rows.append(row + [cell(fmean(run[name] for run in runs)) for name in others])
+    headings = [*(("Task", "Algorithm")[index] for index in varying), HEADINGS[first]]
+    headings += ["By seed" if listed else "Seeds", *map(HEADINGS.get, others)]
+    return table(headings, rows, names=len(varying))
 
 
 def fill(text: str) -> str:
     """The page with each ``<!-- name -->`` block rebuilt."""
-    compared = {build.__name__: build for build in comparisons.TABLES}
+    builders = (*comparisons.TABLES, *option_tables.TABLES, verdicts.hierarchy)
+    compared = {build.__name__: build for build in builders}
 
     def block(match: re.Match) -> str:
         name = match[1]
-        body = compared[name]() if name in compared else seed_table(name)
+        body = compared[name]() if name in compared else summary_table(name)
         return f"<!-- {name} -->\n\n{body}\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", block, text, flags=re.DOTALL)
 
 
-def draw(experiment: str) -> None:
+def curves_of(experiment: str) -> Figure | None:
     panels = defaultdict(dict)
     for (env, algo), runs in digests.load(experiment, *DRAWN_BESIDE.get(experiment, [])).items():
         shown = [run for run in runs if run["summary"]] or runs
@@ -64,15 +67,16 @@ def draw(experiment: str) -> None:
             curves = [dict(run["curves"].get(metric, ())) for run in shown]
             if all(len(curve) > 1 for curve in curves):
                 panels[f"{env}, {label}"][algo] = curves
-    if panels:
-        plot_bands(panels).savefig(DOCS / "figures" / f"{experiment}.png", dpi=90)
+    return plot_bands(panels) if panels else None
 
 
 def main() -> None:
     text = fill(PAGE.read_text(encoding="utf-8"))
     PAGE.write_text(text, encoding="utf-8")
     for experiment in re.findall(r"figures/(\w+)\.png", text):
-        draw(experiment)
+        figure = FIGURES[experiment]() if experiment in FIGURES else curves_of(experiment)
+        if figure is not None:
+            figure.savefig(DOCS / "figures" / f"{experiment}.png", dpi=90)
 
 
 if __name__ == "__main__":

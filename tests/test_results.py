@@ -1,6 +1,13 @@
+import json
+import math
+import subprocess
+
 import pytest
 
 from benchmarks import comparisons, digests, experiments, own_options, tables
+from benchmarks.hierarchy import CONTESTS, contest, verdicts
+from tests.runs.helpers import wait_for
+from torchrl_options.runs import checkpoints
 
 SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_weighted": 0.8}
 
@@ -8,13 +15,13 @@ SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_
 def test_the_published_tables_are_those_of_the_committed_runs():
     page = tables.PAGE.read_text(encoding="utf-8")
     assert tables.fill(page) == page
-    edited = page.replace("| ppo | 0 |", "| ppo | 7 |")
+    edited = page.replace("| ppo | 8", "| ppo | 7")
     assert edited != page
     assert tables.fill(edited) == page
 
 
 def test_every_committed_run_is_one_that_the_command_would_repeat():
-    for folder in set(digests.RESULTS.iterdir()) - {own_options.FOLDER}:
+    for folder in set(digests.RESULTS.iterdir()) - {own_options.FOLDER, contest.FOLDER}:
         planned = {frozenset(job.overrides.split()) for job in experiments.EXPERIMENTS[folder.name]}
         for runs in digests.load(folder.name).values():
             assert {frozenset(run["overrides"].split()) for run in runs} <= planned
@@ -39,3 +46,46 @@ def test_a_gain_has_welchs_interval():
 def test_sound_options_meet_all_three_goals(flaw):
     assert comparisons.has_sound_options(SOUND)
     assert not comparisons.has_sound_options(SOUND | flaw)
+
+
+@pytest.mark.parametrize("task", CONTESTS, ids=lambda task: task.name)
+def test_a_contest_reports_every_seed_with_the_settings_that_tuning_chose(task):
+    for entry in (*task.tuning_runs(), *task.reporting_runs()):
+        assert json.loads(entry.path.read_text())["settings"] == entry.trial
+
+
+@pytest.mark.parametrize(
+    ("scores", "swapped", "control", "missed"),
+    [
+        ((27, 27.2, 26.8), 18, (22, 23, 22.5), []),
+        ((27, 27.2, 26.8), 21, (22, 23, 22.5), ["choice"]),
+        ((27, 27.2, 26.8), 18, (24, 24.1, 23.9), ["double"]),
+        ((24, 24.2, 23.8), 18, (20, 20.1, 20.2), ["half"]),
+        ((21, 29, 29), 18, (22, 23, 22.5), ["lead"]),
+    ],
+)
+def test_a_win_needs_all_four_conditions(scores, swapped, control, missed):
+    runs = [{"score": score, "uniform": 13, "single": swapped} for score in scores]
+    assert verdicts.shortfalls(CONTESTS[0], runs, [{"score": each} for each in control]) == missed
+
+
+def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "RESULTS", tmp_path / "results")
+    job = experiments.Job("a2c", "FourRooms", 0, "algo=a2c total_frames=1e9 eval_episodes=1")
+    run_dir, result = (
+        tmp_path / "runs/trial" / job.name,
+        tmp_path / f"results/trial/{job.name}.json",
+    )
+
+    def time_is_up_once_it_trains(process, timeout=None):
+        monkeypatch.setattr(subprocess.Popen, "wait", wait)
+        wait_for((run_dir / "metrics.csv").exists)
+        raise subprocess.TimeoutExpired("train", timeout)
+
+    wait = subprocess.Popen.wait
+    monkeypatch.setattr(subprocess.Popen, "wait", time_is_up_once_it_trains)
+    experiments.run("trial", job, tmp_path / "runs", [], math.inf)
+    assert json.loads(result.read_text())["summary"] is None
+    frames = checkpoints.read_checkpoint(run_dir)["progress"]["frames"]
+    experiments.run("trial", job, tmp_path / "runs", [f"total_frames={frames + 80}"], math.inf)
+    assert json.loads(result.read_text())["summary"]["frames"] == frames + 80

@@ -165,3 +165,14 @@ def test_a_rollout_with_no_pair_gives_zero_order_losses(labelled):
     assert not terms["loss_discriminator"].any()
     assert not terms["loss_confusion"].any()
     assert terms["discriminator_accuracy"].isnan()
+
+
+def test_dvacs_standardised_target_has_mean_zero_and_deviation_one():
+    agent, batch = agent_and_rollout(num_options=1)
+    loss = tro.DVACLoss(agent, value_coeff=1.0, standardize_value=True)
+    head, errors = loss.terms["value"].head, []
+    torch.nn.init.zeros_(head.weight)
+    for guess in (0.0, 2.0):
+        torch.nn.init.constant_(head.bias, guess)
+        errors.append(loss(batch)["loss_value_prediction"].item())
+    assert errors == pytest.approx([1.0, 5.0], rel=1e-4)

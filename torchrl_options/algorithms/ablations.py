@@ -52,6 +52,7 @@ class DVACLoss(DAACLoss):
     Args:
         agent: the agent to train.
         value_coeff: weight of ``loss_value_prediction``.
+        standardize_value: standardise its target over each rollout, as DAAC's advantage is.
         advantage_coeff: as for :class:`DAACLoss`, but left out by default.
         options: any other argument of :class:`DAACLoss`.
     """
@@ -63,9 +64,10 @@ class DVACLoss(DAACLoss):
         agent: OptionAgent,
         *,
         value_coeff: float = 0.25,
+        standardize_value: bool = False,
         advantage_coeff: float | None = None,
         **options: Any,
     ) -> None:
         check_settings(value_coeff=value_coeff)
         super().__init__(agent, advantage_coeff=advantage_coeff, **options)
-        self.add_term(ValuePrediction(agent, value_coeff))
+        self.add_term(ValuePrediction(agent, value_coeff, standardize_value))

@@ -150,8 +150,8 @@ class VectorEnv(EnvBase):
         columns[RAW_RETURN] = self.stream.raw_return.astype(np.float32)
         if (success := self.stream.simulator.success) is not None:
             columns[SUCCESS] = success.copy()
-        # NumPy would give the new axis a stride of zero, which crashes torch.stack(..., out=...).
-        entries |= {name: torch.from_numpy(column)[:, None] for name, column in columns.items()}
+        # Indexing with None would give the new axis a stride of zero, which crashes torch.stack.
+        entries |= {name: torch.from_numpy(each.reshape(-1, 1)) for name, each in columns.items()}
         if (mask := self.stream.action_mask) is not None:
             entries["action_mask"] = torch.tensor(mask)
         return TensorDict(entries, self.batch_size, device=self.device)

@@ -53,7 +53,7 @@ class OptionAgent(KeyedModule):
         repeatable: False if an encoder is known to give an observation varying features. A loss
             refuses such an agent.
         inputs: its ``in_keys``, as named within its group if it has one.
-        state_keys: those that also stand under "next": observations, masks and memory.
+        state_keys: those that a batch also holds under "next": observations, masks and memory.
         recipe: how :func:`make_agent` built it, as plain data; None if it was wired by hand.
         unit: the number 1, in the type and on the device in which the agent computes.
 

@@ -69,7 +69,7 @@ class CategoricalActions:
     one_hot_dtype: torch.dtype | None = None
 
     def of_option(self, option: Tensor) -> "CategoricalActions":
-        return CategoricalActions(_of_option(self.log_probs, option), self.one_hot_dtype)
+        return CategoricalActions(_of_option(option, self.log_probs)[0], self.one_hot_dtype)
 
     def pairs(self) -> tuple["CategoricalActions", "CategoricalActions"]:
         first, second = _pairs(self.log_probs)
@@ -226,7 +226,8 @@ class GaussianActions:
             self.scale = self.scale.expand_as(self.loc)
 
     def of_option(self, option: Tensor) -> "GaussianActions":
-        return replace(self, loc=_of_option(self.loc, option), scale=_of_option(self.scale, option))
+        loc, scale = _of_option(option, self.loc, self.scale)
+        return GaussianActions(loc, scale, self.bounds, self.units, self.shape, self.dtype)
 
     def pairs(self) -> tuple["GaussianActions", "GaussianActions"]:
         first, second = map(GaussianActions, _pairs(self.loc), _pairs(self._scale))
@@ -298,15 +299,14 @@ def _flat(action: Tensor, shape: tuple[int, ...] | None) -> Tensor:
     return action.reshape(*action.shape[:batch_dims], prod(shape))
 
 
-def _of_option(parameters: Tensor, option: Tensor) -> Tensor:
-    if option.shape != parameters.shape[:-2]:
-        raise ValueError(
-            f"Expected options of shape {list(parameters.shape[:-2])}, got {list(option.shape)}."
-        )
-    if parameters.shape[-2] == 1:
-        return parameters.squeeze(-2)
-    index = option[..., None, None].expand(*option.shape, 1, parameters.shape[-1])
-    return parameters.gather(-2, index).squeeze(-2)
+def _of_option(option: Tensor, *parameters: Tensor) -> list[Tensor]:
+    *batch, count, size = parameters[0].shape
+    if list(option.shape) != batch:
+        raise ValueError(f"Expected options of shape {batch}, got {list(option.shape)}.")
+    if count == 1:
+        return [each.squeeze(-2) for each in parameters]
+    index = option.reshape(*batch, 1, 1).expand(*batch, 1, size)
+    return [each.gather(-2, index).squeeze(-2) for each in parameters]
 
 
 def _pairs(parameters: Tensor) -> tuple[Tensor, Tensor]:

@@ -44,18 +44,24 @@ class ValuePrediction(Term):
     Args:
         agent: the agent to train.
         coeff: its weight.
+        standardize: standardise the target over each rollout, as the advantage is.
     """
 
     name, in_keys, out_keys = "value", (), ("loss_value_prediction",)
 
-    def __init__(self, agent: OptionAgent, coeff: float) -> None:
+    def __init__(self, agent: OptionAgent, coeff: float, standardize: bool = False) -> None:
         super().__init__(coeff)
+        self.standardize = standardize
         self.head = orthogonal(nn.Linear(agent.policy.in_features, agent.num_options), gain=1.0)
+
+    def prepare(self, rollout: Batch, cut: Tensor) -> None:
+        if self.standardize:
+            rollout.write(standard_value=functional.standardize(rollout.value_target, rollout.mean))
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         value = functional.pick(self.head(outputs.features), batch.option)
-        error = functional.squared_error(value, batch.value_target)
-        return {"loss_value_prediction": self.coeff * error}
+        target = batch.standard_value if self.standardize else batch.value_target
+        return {"loss_value_prediction": self.coeff * functional.squared_error(value, target)}
 
 
 class OrderInvariance(Term):
