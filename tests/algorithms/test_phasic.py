@@ -156,3 +156,27 @@ def test_the_phase_takes_masks_memory_and_pictures(tmp_path, settings):
 def test_it_learns_cartpole(tmp_path, algo):
     settings = f"algo={algo} env=CartPole-v1 total_frames=4e4 eval_episodes=16 run_dir={tmp_path}"
     assert train(compose_config(*settings.split()))["eval_return"] > 100  # random play gets 22
+
+
+def test_a_start_from_two_networks_keeps_both(tmp_path):
+    run(tmp_path / "ppg", "algo=ppg", *PHASE)
+    run(tmp_path / "dcpg", "algo=dcpg", f"init_from={tmp_path / 'ppg'}", *PHASE)
+    assert weights(tmp_path / "dcpg").keys() == weights(tmp_path / "ppg").keys()
+
+
+def test_a_run_too_short_for_its_phase_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="starts after 8 rollouts, and this run has only 3"):
+        run(tmp_path, "algo=dcpg")
+
+
+@pytest.mark.parametrize(
+    ("update", "advice"),
+    [
+        ({"auxiliary_minibatches": 7}, "Change update.auxiliary_minibatches"),
+        ({"auxiliary_keep": 10**9}, "Keep fewer"),
+        ({"auxilary_every": 2}, "Did you mean update.auxiliary_every"),
+    ],
+)
+def test_a_bad_setting_of_the_phase_is_named(tmp_path, update, advice):
+    with pytest.raises(tro.UsageError, match=advice):
+        tro.train("ppg", "CartPole-v1", update=update, run_dir=tmp_path)

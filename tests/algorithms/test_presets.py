@@ -5,6 +5,7 @@ import pytest
 
 import torchrl_options as tro
 from tests.helpers import agent_and_rollout, parts_reached
+from tests.runs.helpers import run
 from torchrl_options.cli.sweeps import compose_config
 
 
@@ -41,3 +42,8 @@ def test_ppoc_keeps_the_gradients_of_its_choices_out_of_the_encoder(detached):
     for part in ("selector", "termination"):
         expected = {part} if detached else {part, "encoder"}
         assert parts_reached(terms[f"loss_{part}"], parts) == expected
+
+
+def test_a_discount_for_rewards_that_are_not_scaled_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="does nothing with raw rewards"):
+        run(tmp_path, "task.rewards=raw", "task.reward_gamma=0.5")

@@ -53,7 +53,10 @@ class OptionEnv(EnvBase):
         greedy: bool = False,
     ) -> None:
         if not isinstance(env, EnvBase):
-            raise UsageError(f"OptionEnv takes a TorchRL env, not a {type(env).__name__}.")
+            raise UsageError(
+                f"OptionEnv takes a TorchRL env, not a {type(env).__name__}. make_env builds one "
+                "from a task's name, or from a function that makes a Gymnasium env."
+            )
         if STEPS_TO_NEXT in env.observation_spec.keys():  # noqa: SIM118
             raise UsageError("OptionEnv needs an env of single steps, not another OptionEnv.")
         if getattr(agent, "num_options", 1) < 2 or hasattr(agent, "group"):

@@ -142,7 +142,7 @@ def _gymnasium(spec: EnvSpec, request: Request, prefer_envpool: bool) -> Task:
     theirs = str(spec.entry_point).startswith(("gymnasium", "minigrid"))
     refusal = "it is not known to step this task as Gymnasium does"
     if request.wrappers:
-        refusal = "it cannot apply wrappers"
+        refusal = "it cannot apply wrappers or train_levels"
     elif theirs and catalog.is_same_in_envpool(spec.id):
         simulators["envpool"] = _pool(spec.id, request)
         if faster and prefer_envpool and not request.options:

@@ -19,7 +19,7 @@ def train(
     algo: str | Path | type[AgentLoss] | None = None,
     env: str | Callable[..., Any] | None = None,
     *,
-    callbacks: Sequence[Callback | Callable[[loop.Run], Any]] = (),
+    callbacks: Sequence[Callback | Callable[[loop.Run], Any]] | Mapping[str, Any] = (),
     resume: str | Path | bool = False,
     trust: bool = False,
     **settings: Any,
@@ -56,6 +56,8 @@ def train(
     if isinstance(terms := settings.get("extra_terms"), Sequence):
         names = list(map(own_name, terms))
         settings["extra_terms"] = dict(zip(_distinct(names), terms, strict=True))
+    if isinstance(callbacks, Mapping):  # as a settings file names them
+        settings["callbacks"], callbacks = callbacks, ()
     if resume is True and not settings.get("run_dir"):
         raise UsageError("resume=True continues the run in run_dir. Give that too.")
     if resume:

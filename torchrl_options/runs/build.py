@@ -1,6 +1,7 @@
 """Builds a run's agent, loss and learner from its config."""
 
 import random
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from inspect import signature
@@ -117,13 +118,21 @@ def build_learner(
     learner = Learner(
         loss, example, config.update, optimizers, chunk_size, compile=compile, strict=strict
     )
-    for phase in (stage.phase for stage in learner.stages):
+    rollouts = -(-config.total_frames // config.frames_per_batch)
+    for index, phase in enumerate(stage.phase for stage in learner.stages):
+        if phase.keep > rollouts:
+            warnings.warn(
+                f"The {phase.name} phase starts after {phase.keep} rollouts, and this run has only "
+                f"{rollouts}. Raise total_frames, or lower update.{phase.name}_keep.",
+                stacklevel=2,
+            )
         units = phase.keep * rows * (1 if agent.recurrent else length)
         if units % (phase.minibatches or 1):
             whole = "envs, since a recurrent agent's minibatches hold whole envs"
+            setting = f"update.{phase.name}_minibatches" if index else "update.minibatches"
             raise UsageError(
                 f"The {phase.minibatches} minibatches of the {phase.name} phase must divide its "
-                f"{units} {whole if agent.recurrent else 'steps'}. Change update.minibatches."
+                f"{units} {whole if agent.recurrent else 'steps'}. Change {setting}."
             )
     return learner
 

@@ -127,6 +127,11 @@ class Request:
         check_stored(taken, self.trust, self._named())
         fresh = "algo" in changes
         config = self._fresh(stored | changes) if fresh else self._finished(stored, changes)
+        if self.settings.get("init_from") and "agent.shared_encoder" not in changes:
+            # A new algorithm may part the networks, but joining them would lose the critic's.
+            shared = source.agent["shared_encoder"]
+            if not shared and config.agent["shared_encoder"] is not False:
+                config.agent["shared_encoder"] = shared
         vars(config).update({key: self.settings.get(key) for key in PATHS if key != "resume"})
         return config
 

@@ -84,11 +84,14 @@ def check_rollout_fits(
     per_step = int(max(COPIES, kept) * example.bytes() / example.numel()) + kept * OTHER_BYTES
     limit = _capacity(device)
     if frames * per_step > limit:
+        advice = f"Keep num_envs times rollout_length under {limit // per_step:,}"
+        advice = (
+            "Keep fewer, as with update.auxiliary_keep, or shorter ones" if kept > 1 else advice
+        )
         raise UsageError(
             f"A rollout of {frames:,} frames needs {frames * per_step / 1e9:,.1f} GB"
             f"{f' with the {kept} that a phase keeps' * (kept > 1)}, and {device} has "
-            f"{limit / 1e9:,.1f} GB. "
-            f"Keep num_envs times rollout_length under {limit // per_step:,}."
+            f"{limit / 1e9:,.1f} GB. {advice}."
         )
 
 

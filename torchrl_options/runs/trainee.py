@@ -1,5 +1,6 @@
 """The env, agent, collector and learner of one rank, and the state that they save."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
@@ -87,6 +88,9 @@ class Trainee:
         self.env: EnvBase = env
         cleanup.callback(self._close)
         self.rewards = self._treatment(gamma)
+        if config.task.reward_gamma is not None and self.rewards.kind != "scaled":
+            kind = self.rewards.kind
+            warnings.warn(f"task.reward_gamma does nothing with {kind} rewards.", stacklevel=2)
         self.monitor = Monitor(self.agent, ranks.size)
         if ranks.rank or frames:
             build.seed_everything(environments.derived_seed(config.seed, frames, ranks.rank))

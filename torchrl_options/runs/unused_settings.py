@@ -7,6 +7,7 @@ and without it, and compared.
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import torch
@@ -109,6 +110,9 @@ def _explain(key: str, value: Any, config: Config, loss: AgentLoss) -> str:
     count, phases = loss.agent.num_options, plan.plan_phases(loss, config.update)
     selector = plugins.label_of(loss.agent.selector)
     agent = "one option" if count == 1 else f"{count} options, chosen by {selector}"
+    own = [f"update.{phase.name}_{field}" for phase in phases[1:] for field in plan.PHASE_FIELDS]
+    if near := get_close_matches(key, [each for each in own if each != key], 1, 0.9):
+        return f"{key}={value} would do nothing. Did you mean {near[0]}?"
     return (
         f"{key}={value} would do nothing. With algo={config.algo}, the agent has {agent}, "
         f"the terms are {', '.join(loss.terms.names)}, and the phases are "

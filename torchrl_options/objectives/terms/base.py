@@ -43,7 +43,7 @@ class Phase:
             counts = field != "name" and not (field == "minibatches" and value is None)
             if counts and not (isinstance(value, int) and value > 0):
                 raise UsageError(
-                    f"The {field} of the {self.name} phase must be a positive integer, got {value}."
+                    f"In the {self.name} phase, {field!r} must be a positive integer, got {value}."
                 )
 
 
