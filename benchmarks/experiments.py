@@ -108,8 +108,8 @@ EXPERIMENTS = {
     "corridor": grid("ppo ppg dcpg daac idaac option_idaac", "Corridor", range(10)),
     "idaac_doubts": [
         job
-        for label, own in DOUBTS.items()
-        for job in grid(own[0], "Corridor", range(5), own[1], label)
+        for seed, (label, (algo, more)) in product(range(3), DOUBTS.items())
+        for job in grid(algo, "Corridor", range(seed, seed + 1), more, label)
     ],
     "decoupled_mujoco": grid(
         "ppo ppg dcpg daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"

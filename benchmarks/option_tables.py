@@ -44,7 +44,7 @@ def hallway_figure() -> Figure:
             axes.step(*steps, where="post", color=style.color(index), label=label, lw=2)
         style.over_frames(axes, "")
         axes.set(title=f"A new goal {place}", ylabel="seeds that have learned it", xlim=(0, 18_000))
-    grid[0].legend(loc="center", frameon=False)
+    grid[-1].legend(loc="lower right", frameon=False)
     return figure
 
 
