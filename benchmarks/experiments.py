@@ -165,7 +165,7 @@ def main() -> None:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs))
     if "hierarchy" in names:
-        hierarchy.run(arguments.jobs, arguments.only)
+        hierarchy.run(arguments.jobs, arguments.only, deadline)
     tables.main()
 
 

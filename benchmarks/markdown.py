@@ -43,7 +43,7 @@ def seed_row(run: dict, names: Sequence[str]) -> list[str]:
 
 def plus_minus(mean: float, deviation: float) -> str:
     digits = 0 if abs(mean) >= 100 else 1 if abs(mean) >= 10 else 2
-    return f"{mean:,.{digits}f} ± {deviation:,.{digits}f}"
+    return f"{mean:,.{digits}f} ± {deviation:,.{digits}f}".replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def spread(runs: Sequence[dict], name: str) -> str:

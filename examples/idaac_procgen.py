@@ -13,7 +13,7 @@ GAME, GAMMA, VALUE_EVERY = "procgen/bigfish", 0.999, 32
 def main(total_frames: int = 4_096_000) -> None:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    env = make_env(GAME, num_envs=64, seed=0, device=device, gamma=GAMMA)
+    env = make_env(GAME, num_envs=64, seed=0, device=device)  # scales rewards at 0.99
     agent = make_agent(env.observation_spec, env.action_spec, encoder="impala", min_prob=0.0)
     loss = IDAACLoss(
         agent, gamma=GAMMA, advantage_coeff=0.05, order_coeff=0.01, discriminator_hidden_size=4

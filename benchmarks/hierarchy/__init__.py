@@ -2,7 +2,9 @@
 
 import multiprocessing
 import re
+import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from benchmarks.hierarchy import moved_goal, treasure
 from benchmarks.hierarchy.contest import Contest, Entry
@@ -10,12 +12,20 @@ from benchmarks.hierarchy.contest import Contest, Entry
 CONTESTS = (treasure.CONTEST, moved_goal.CONTEST)
 
 
-def run(jobs: int, only: str) -> None:
-    """Tune and then report each contest. Runs whose file exists, or lacks ``only``, are skipped."""
+def run(jobs: int, only: str, deadline: float) -> None:
+    """Tune and then report each contest, with those unfinished runs whose path matches ``only``.
+
+    No run starts after ``deadline``, by the monotonic clock.
+    """
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         for contest in CONTESTS:
             for stage in (Contest.tuning_runs, Contest.reporting_runs):
                 wanted = [entry for entry in stage(contest) if re.search(only, str(entry.path))]
-                list(pool.map(Entry.run, [entry for entry in wanted if not entry.path.exists()]))
+                list(pool.map(partial(_run_if_due, deadline), wanted))
                 if not all(entry.path.exists() for entry in stage(contest)):
                     break
+
+
+def _run_if_due(deadline: float, entry: Entry) -> None:
+    if not entry.path.exists() and time.monotonic() < deadline:
+        entry.run()

@@ -1,14 +1,12 @@
 """TorchRL's recurrent modules count their batch in a way that fixes its size in a trace."""
 
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from torchrl.modules import GRUModule, LSTMModule
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def with_any_batch_size[Module: nn.Module](module: Module) -> Module:

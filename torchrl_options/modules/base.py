@@ -1,7 +1,7 @@
 """What the modules share: key handling, carried state, initialisation and the exploration mode."""
 
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from tensordict import NestedKey, unravel_key
 from tensordict.nn import TensorDictModuleBase
@@ -14,8 +14,6 @@ from torchrl.modules import get_env_transforms_from_module
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
 from torchrl_options.tracing import is_readable
-
-Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
 # Heads start almost uniform, yet unequal: equal options would get no Hellinger gradient.
 HEAD_GAIN = 0.01

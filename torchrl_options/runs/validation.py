@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import make_dataclass
 from inspect import Parameter, isclass, signature
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchrl_options.errors import UsageError
 
-Settings = TypeVar("Settings")
 _SCALARS = (int, float, bool, str)
 _CHECKED: dict[Any, Any] = {kind: kind for base in _SCALARS for kind in (base, base | None)}
 _CHECKED[Sequence[int]] = list[int]
