@@ -17,7 +17,7 @@ from torchrl_options.algorithms.preset_files import is_settings_file, read_setti
 from torchrl_options.cli.saved_settings import under_algorithm
 from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.runs.config import PATHS, flatten, set_dotted
-from torchrl_options.runs.validation import Settings, as_dataclass, explained
+from torchrl_options.runs.validation import as_dataclass, explained
 
 # A word of the command line, or settings that have been read already.
 Argument = str | Mapping[str, Any]
@@ -50,7 +50,7 @@ def varied(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(run.get(key) != runs[0].get(key) for run in runs[1:])]
 
 
-def read_settings(kind: type[Settings], arguments: Sequence[str]) -> Settings:
+def read_settings[Settings](kind: type[Settings], arguments: Sequence[str]) -> Settings:
     """A dataclass's defaults, changed by ``key=value`` arguments."""
     names, nested = [*flatten(asdict(kind()))], dict[str, Any]()  # type: ignore[call-overload]
     runs = read_runs(arguments)
