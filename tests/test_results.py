@@ -71,7 +71,9 @@ def test_a_win_needs_all_four_conditions(scores, swapped, control, missed):
 
 def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "RESULTS", tmp_path / "results")
-    job = experiments.Job("a2c", "FourRooms", 0, "algo=a2c total_frames=1e9 eval_episodes=1")
+    job = experiments.Job(
+        "a2c", "FourRooms", 0, "algo=a2c total_frames=1e9 eval_episodes=1 compile=false"
+    )
     run_dir, result = (
         tmp_path / "runs/trial" / job.name,
         tmp_path / f"results/trial/{job.name}.json",
@@ -79,10 +81,10 @@ def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monke
 
     def time_is_up_once_it_trains(process, timeout=None):
         monkeypatch.setattr(subprocess.Popen, "wait", wait)
-        wait_for((run_dir / "metrics.csv").exists)
+        wait_for(lambda: log.exists() and "train_return" in log.read_text())
         raise subprocess.TimeoutExpired("train", timeout)
 
-    wait = subprocess.Popen.wait
+    wait, log = subprocess.Popen.wait, run_dir / "metrics.csv"
     monkeypatch.setattr(subprocess.Popen, "wait", time_is_up_once_it_trains)
     experiments.run("trial", job, tmp_path / "runs", [], math.inf)
     assert json.loads(result.read_text())["summary"] is None

@@ -127,13 +127,13 @@ def test_the_balanced_loss_has_the_settings_of_its_preset():
     assert_close(*(gradients(total(loss(batch)), agent.parameters()) for loss in losses))
 
 
-def test_ppoc_moves_its_terminations_far_more_slowly():
+def test_ppoc_moves_its_terminations_at_nearly_the_rate_of_the_rest():
     config, agent, batch = preset_agent("ppoc")
     heads = agent.termination.logits.weight, agent.selector.logits.weight
     before = [head.clone() for head in heads]
     learner_of(config, tro.make_env("CartPole-v1"), agent).update(batch, 0.0)
     slow, fast = ((head - old).abs().max() for head, old in zip(heads, before, strict=True))
-    assert 0 < slow < fast / 100
+    assert (slow / fast).item() == pytest.approx(2e-4 / 3e-4, rel=0.25)  # as Adam's steps are
 
 
 def test_each_term_of_option_idaac_reaches_only_its_own_parts():

@@ -19,6 +19,7 @@ from torchrl_options.runs.compose import stored_config
 with ZipFile(Path(__file__).parent / "fixtures/format2_configs.zip") as archive:
     CONFIGS = json.loads(archive.read("configs.json"))
 UPGRADES = {
+    "algo=ppoc": "algo=ppoc termination_optimizer.lr=5e-7 agent.detach_choice=false",
     "update.separate_critic=true": "",
     "update.termination_lr=null": "termination_optimizer=null",
     "auxiliary.balance_coeff=0.7": "extra_terms.balance._target_=torchrl_options.OccupancyBalance "
