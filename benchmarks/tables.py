@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import comparisons, digests, option_tables
 from benchmarks.hierarchy import verdicts
-from benchmarks.markdown import HEADINGS, by_seed, cell, spread, table
+from benchmarks.markdown import HEADINGS, by_seed, cell, gain, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -26,6 +26,7 @@ COLUMNS = {
     "idaac_doubts": (*UNSEEN, "time_probe", "loss_critic"),
     "decoupled_mujoco": ("train_return",),
 }
+BASELINES = {"corridor": "ppo", "idaac_doubts": "idaac"}
 MOST_LISTED = 5  # seeds in a cell
 DRAWN_BESIDE = {"balanced": ["flat_ppo"]}
 CURVES = {"train_return": "training", "eval_return": "unseen levels"}
@@ -37,13 +38,18 @@ def summary_table(experiment: str) -> str:
     (first, *others), groups, rows = COLUMNS[experiment], digests.summaries(experiment), []
     varying = [index for index in (0, 1) if len({key[index] for key in groups}) > 1]
     listed = all(len(runs) <= MOST_LISTED for runs in groups.values())
+    against = BASELINES.get(experiment)
+    baseline = digests.summaries("corridor")["Corridor", against] if against else []
     for key, runs in groups.items():
         row = [*(key[index] for index in varying), spread(runs, first)]
         row.append(by_seed(runs, first) if listed else str(len(runs)))
-        rows.append(row + [cell(fmean(run[name] for run in runs)) for name in others])
+        row += [cell(fmean(run[name] for run in runs)) for name in others]
+        rows.append(
+            row + [gain(runs, baseline, first) if runs != baseline else "-"] * bool(baseline)
+        )
     headings = [*(("Task", "Algorithm")[index] for index in varying), HEADINGS[first]]
     headings += ["By seed" if listed else "Seeds", *map(HEADINGS.get, others)]
-    return table(headings, rows, names=len(varying))
+    return table(headings + [f"Over {against}"] * bool(against), rows, names=len(varying))
 
 
 def fill(text: str) -> str:
