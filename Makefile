@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Nothing is compiled at install, so imports must cache, or each process would take 10 s longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install run test lint docs bench bench-gpu
 

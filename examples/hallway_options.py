@@ -76,11 +76,12 @@ def main(total_frames=60_000):
         summary = tro.train(
             "dac",
             "FourRooms",
-            task={"options": {"goal": NEW_GOAL}},
+            task={"options": {"goal": NEW_GOAL, "max_steps": 200}},
             agent={"options": options, "hidden_sizes": [256], "shared_heads": True},
             loss={"gamma": 0.9, "lmbda": 0.9},
             optimizer={"lr": 3e-3},
             total_frames=total_frames // 3,
+            eval_episodes=16,
             run_dir=f"{folder}/goal",
             **SMALL_STEPS,
         )

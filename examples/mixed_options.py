@@ -34,8 +34,9 @@ def main(total_frames=100_000, seed=0):
         run_dir = f"{folder}/mixed"
         tro.train("balanced_options", TASK, agent={"options": options}, run_dir=run_dir, **settings)
         agent = tro.load_agent(run_dir, options=options)
-    alone = {name: tro.evaluate(agent, TASK, option=name) for name in agent.option_names}
-    results = alone | {"all together": tro.evaluate(agent, TASK)}
+    episodes = max(total_frames // 1000, 2)
+    alone = {name: tro.evaluate(agent, TASK, episodes, option=name) for name in agent.option_names}
+    results = alone | {"all together": tro.evaluate(agent, TASK, episodes)}
     for name, result in results.items():
         print(f"{name}: return {result['eval_return']:.0f}")
     return results

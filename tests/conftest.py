@@ -1,5 +1,15 @@
+import gc
+
 import pytest
 import torch
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk through all that torch has imported
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 def pytest_runtest_setup(item):

@@ -21,7 +21,10 @@ FRAMES = {
     "oc_hd_atari": 160,
     "oc_hd_parallel_mujoco": 512,
 }
-BRIEFLY = {"train": ["total_frames=2048", "eval_episodes=2"], "evaluate": ["episodes=2"]}
+BRIEFLY = {
+    "train": ["total_frames=2048", "num_envs=8", "eval_episodes=2"],
+    "evaluate": ["episodes=2"],
+}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)

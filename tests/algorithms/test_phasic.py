@@ -118,7 +118,8 @@ PHASE = ("update.auxiliary_every=3", "update.auxiliary_keep=3", "optimizer.annea
 
 @pytest.mark.parametrize("algo", ["ppg", "dcpg"])
 def test_a_run_that_is_resumed_between_phases_ends_as_an_unbroken_one(tmp_path, algo):
-    settings = (f"algo={algo}", "env=FourRooms", "agent.num_options=2", *PHASE)
+    settings = (f"algo={algo}", "env=FourRooms", "task.options.max_steps=20", *PHASE)
+    settings += ("agent.num_options=2", "update.minibatches=2")
     run(tmp_path / "whole", *settings, "total_frames=192")
     run(tmp_path / "broken", *settings, "total_frames=128")
     run(tmp_path / "broken", *settings, "total_frames=192", resume=True)

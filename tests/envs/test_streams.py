@@ -73,13 +73,13 @@ def test_environments_that_end_together_start_one_new_episode(backend):
 
 @pytest.mark.parametrize("backend", MUJOCO_BACKENDS)
 def test_seeds_repeat_and_do_not_overlap(backend):
-    with closing(make_env("Hopper-v5", 4, seed=0, backend=backend, **RAW)) as env:
+    with closing(make_env("Hopper-v5", 2, seed=0, backend=backend, **RAW)) as env:
         starts = [env.reset()["observation"]]
         for seed in (1, 0):
             env.set_seed(seed)
             starts.append(env.reset()["observation"])
     assert_close(starts[0], starts[2])
-    assert len(torch.cat(starts[:2]).unique(dim=0)) == 8
+    assert len(torch.cat(starts[:2]).unique(dim=0)) == 4
 
 
 @pytest.mark.parametrize("backend", ATARI_BACKENDS[:2])

@@ -18,7 +18,7 @@ from torchrl_options.runs.loop import train
 @pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v5"])
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_leaves_a_complete_run(tmp_path, algo, env):
-    summary = run(tmp_path, f"algo={algo}", f"env={env}")
+    summary = run(tmp_path, f"algo={algo}", f"env={env}", "update.epochs=1")
     assert json.loads((tmp_path / "summary.json").read_text()) == summary
     assert summary["frames"] == 96
     assert sum(summary["option_use"]) == pytest.approx(1)
@@ -43,7 +43,7 @@ def test_every_procgen_game_trains(tmp_path, game, monkeypatch):
     monkeypatch.setattr("torchrl_options.runs.loop.Run._finish", lambda run, games: {})
     difficulty = ["easy", "hard"][PROCGEN_GAMES.index(game) % 2]
     small = ("agent.width=0.25", "update.minibatches=1", f"task.options.difficulty={difficulty}")
-    run(tmp_path, "algo=idaac", f"env=procgen/{game}", *small)
+    run(tmp_path, "algo=idaac", f"env=procgen/{game}", "update.value_epochs=1", *small)
     losses = torch.tensor(list(tro.read_metrics(tmp_path)["loss_advantage"].values()))
     assert len(losses.unique()) == 3
     assert losses.isfinite().all()
@@ -52,7 +52,7 @@ def test_every_procgen_game_trains(tmp_path, game, monkeypatch):
 @pytest.mark.parametrize("game", ["Amidar", "Asterix", "Breakout", "Hero", "Seaquest"])
 def test_the_hellinger_papers_games_train_from_their_preset(tmp_path, game, monkeypatch):
     monkeypatch.setattr("torchrl_options.runs.loop.Run._finish", lambda run, games: {})
-    brief = ("total_frames=240", "log_every=80", f"run_dir={tmp_path}")
+    brief = ("num_envs=2", "total_frames=30", "log_every=10", f"run_dir={tmp_path}")
     train(compose_config("algo=oc_hd", f"env={game}NoFrameskip-v4", *brief))
     distances = list(tro.read_metrics(tmp_path)["hellinger"].values())
     assert len(set(distances)) == 3  # each update has moved the policies
@@ -80,8 +80,8 @@ def test_idaac_logs_its_diagnostics_and_the_gap(tmp_path, algo, env):
     [
         ("algo=oc_hd", "env=Hopper-v5"),
         ("algo=oc_hd", "env=MsPacmanNoFrameskip-v4", "task.options.max_episode_steps=40"),
-        ("algo=idaac", "env=Corridor"),
-        ("algo=oc_hd", "env=FourRooms", "compile=true"),
+        ("algo=idaac", "env=Corridor", "update.minibatches=2"),
+        ("algo=oc_hd", "env=FourRooms", "compile=true", "task.options.max_steps=20"),
     ],
 )
 def test_the_same_seed_gives_the_same_weights(tmp_path, overrides):

@@ -1,6 +1,8 @@
 """Reads settings files, and the presets that ``algo=`` names."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,9 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     return settings
 
 
+_built_in = cache(read_settings_file)  # a sweep composes hundreds of configs from them
+
+
 def preset_layers(algo: str, family: str, task: str) -> list[dict[str, Any]]:
     """The settings of ``algo``, a built-in name or a file, in the order in which they apply.
 
@@ -41,7 +46,7 @@ def preset_layers(algo: str, family: str, task: str) -> list[dict[str, Any]]:
     for the task's family and for the task. What the family sets for all algorithms comes before
     a user's files and after the built-in ones.
     """
-    families = read_settings_file(_FOLDER / "families.yaml")
+    families = deepcopy(_built_in(_FOLDER / "families.yaml"))
     built_in: list[dict[str, Any]] = []
     own: list[dict[str, Any]] = []
     for path, content in reversed(list(_ancestry(algo, Path()))):
@@ -66,7 +71,7 @@ def _ancestry(
         path = _FOLDER / "presets" / f"{algo}.yaml"
     if path in seen:
         raise UsageError(f"{path} extends itself. Let it extend a built-in algo, such as ppo.")
-    content = read_settings_file(path)
+    content = read_settings_file(path) if is_settings_file(algo) else deepcopy(_built_in(path))
     parent = content.pop("extends", None)
     yield path, content
     if parent is not None:
