@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Nothing is compiled at install, so imports must cache, or each process would take 10 s longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test lint docs bench bench-gpu
+.PHONY: install run test test-all lint docs bench bench-gpu
 
 install: .venv/.installed
 
@@ -31,5 +31,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)

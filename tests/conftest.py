@@ -1,7 +1,34 @@
 import gc
+import re
 
 import pytest
 import torch
+
+# These take long, and a quicker test of the same kind runs in `make test`.
+SLOW = re.compile(
+    "|".join(
+        [
+            r"after_twenty_kills|a_deadline_saves_a_run",
+            r"an_install_trains.*\[git",
+            r"no_worker_outlives.*\[kill",
+            r"(a_launcher_plugin_runs|a_signal_to_a_run_and_all).*\[joblib",
+            r"compiled_extensions_train.*\[single step",
+            r"compiled_updates_match.*\[idaac-cpu",
+            r"(seeds_repeat|an_atari_game_continues|from_training_to_a_report).*\[parallel",
+            r"the_same_seed_gives_the_same_weights\[overrides[13]",
+            r"two_ranks_learn_and_exit",
+            r"every_algorithm_learns_from_them\[dict",
+            r"every_algorithm_leaves_a_complete_run.*Hopper",
+            r"idaac_logs_its_diagnostics.*option_idaac-procgen",
+            r"exported_agent_plays.*\[(flat gru|lstm-pt2)",
+        ]
+    )
+)
+
+
+def pytest_itemcollected(item):
+    if SLOW.search(item.name):
+        item.add_marker("slow")
 
 
 def pytest_collection_finish():
