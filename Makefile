@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Nothing is compiled at install, so imports must cache, or each process would take 10 s longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-all lint docs bench bench-gpu
+.PHONY: install run test quick-tests test-all lint docs bench bench-gpu
 
 install: .venv/.installed
 
@@ -31,9 +31,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Each worker has one core, on which spare OpenMP threads would only spin.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test: lint
+test: lint quick-tests
+
+quick-tests: install
 	$(PYTEST) -m "not slow"
 
 test-all: lint
