@@ -4,7 +4,7 @@ import re
 import pytest
 import torch
 
-# These take long, and a quicker test of the same kind runs in `make test`.
+# These take long, so only `make test-all` runs them. Most are variants of a quicker test.
 SLOW = re.compile(
     "|".join(
         [
