@@ -19,6 +19,7 @@ docs: install
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[peers]"
 	$(BIN)/python -m benchmarks.speed
 
 bench-gpu: install

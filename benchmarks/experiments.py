@@ -8,7 +8,6 @@ tables and curves.
 import argparse
 import json
 import math
-import os
 import re
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from typing import NamedTuple
 
 from benchmarks import digests, hierarchy, published, tables
 from torchrl_options.cli.sweeps import compose_config
+from torchrl_options.cores import usable_cores
 
 
 class Job(NamedTuple):
@@ -148,7 +148,7 @@ def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
+    parser.add_argument("--jobs", type=int, default=usable_cores(), help="runs at a time")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs are kept")
     parser.add_argument("--only", default="", help="a pattern for runs, such as Hopper-v5-0")
     parser.add_argument("--device", default="cpu")

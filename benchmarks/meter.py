@@ -1,12 +1,17 @@
-"""Times one contender in a process of its own."""
+"""Times contenders in turns, each in a process of its own.
+
+A virtual machine's speed drifts by more than many differences that matter. So all contenders stay
+alive, and each runs for a moment in every round.
+"""
 
 import multiprocessing
 import os
 import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from importlib import import_module
+from multiprocessing.connection import Connection
 
 Tick = Callable[[int], None]
 WARM_UP_SECONDS = 0.5
@@ -17,44 +22,63 @@ class _Finished(Exception):
 
 
 class Meter:
-    """A contender calls it with its frame count after each update, until it raises."""
+    """A contender calls it with its frame count after each update. It waits between turns."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.start = time.perf_counter()
-        self.result: dict[str, float] = {}
-        self._origin = (0.0, 0)
+    def __init__(self, pipe: Connection) -> None:
+        self.pipe, self.start, self.frames = pipe, time.perf_counter(), 0
+        self.seconds: float | None = 0.0
 
     def __call__(self, frames: int) -> None:
-        now = time.perf_counter() - self.start
-        first = self.result.setdefault("first_update_seconds", now)
-        if now <= first + WARM_UP_SECONDS:
-            self._origin = (now, frames)
-        elif now - self._origin[0] >= self.seconds:
-            self.result["frames_per_second"] = (frames - self._origin[1]) / (now - self._origin[0])
-            self.result["peak_megabytes"] = (
-                resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 976.6
-            )
+        if (elapsed := time.perf_counter() - self.start) < self.seconds:
+            return
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 976.6
+        self.pipe.send((frames - self.frames, elapsed, megabytes))
+        self.seconds = self.pipe.recv()
+        if self.seconds is None:
             raise _Finished
+        self.start, self.frames = time.perf_counter(), frames
 
 
-def measure(contender: str, arguments: dict, seconds: float) -> dict[str, float]:
-    """Run ``benchmarks.<module>.<function>`` for ``seconds`` of steady state.
+class Contender:
+    """``benchmarks.<module>.<function>`` with ``arguments``, run by ``copies`` processes at once.
 
-    The process starts with torch imported; all other imports count towards the first update.
+    Attributes:
+        first_update_seconds: from a process with torch imported; all other imports count.
+        peak_megabytes: the most resident memory that one process has had.
     """
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch"])
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_run, contender, arguments, seconds).result()
+
+    def __init__(self, name: str, copies: int = 1, **arguments: object) -> None:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["torch"])
+        self.pipes, self.processes = [], []
+        for _ in range(copies):
+            ours, theirs = context.Pipe()
+            self.processes.append(context.Process(target=_run, args=(name, arguments, theirs)))
+            self.processes[-1].start()
+            theirs.close()
+            self.pipes.append(ours)
+            _, self.first_update_seconds, self.peak_megabytes = ours.recv()
+        self.turn(WARM_UP_SECONDS)
+
+    def turn(self, seconds: float) -> float:
+        """Run for at least ``seconds``; return the frames per second of one process."""
+        for pipe in self.pipes:
+            pipe.send(seconds)
+        frames, elapsed, peaks = zip(*(pipe.recv() for pipe in self.pipes), strict=True)
+        self.peak_megabytes = max(peaks)
+        return sum(frames) / sum(elapsed)
+
+    def close(self) -> None:
+        for pipe, process in zip(self.pipes, self.processes, strict=True):
+            with suppress(BrokenPipeError):
+                pipe.send(None)
+            process.join()
 
 
-def _run(contender: str, arguments: dict, seconds: float) -> dict[str, float]:
+def _run(name: str, arguments: dict, pipe: Connection) -> None:
     os.dup2(2, 1)  # keeps the libraries' chatter out of the table
-    meter = Meter(seconds)
-    module, function = contender.split(".")
-    try:
+    meter = Meter(pipe)
+    module, function = name.split(".")
+    with suppress(_Finished):
         getattr(import_module(f"benchmarks.{module}"), function)(meter, **arguments)
-    except _Finished:
-        return meter.result
-    raise RuntimeError(f"{contender} ended before it was measured.")
+        raise RuntimeError(f"{name} ended before it was measured.")

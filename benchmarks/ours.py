@@ -47,13 +47,22 @@ def update_alone(tick: Tick, overrides: str, image_size: int) -> None:
         tick(updates * rollout.numel())
 
 
-def on_stock_collector(tick: Tick, env: str, loss_alone: bool = False) -> None:
+def on_stock_collector(
+    tick: Tick, env: str, loss_alone: bool = False, accelerate: bool = False, lean: bool = False
+) -> None:
     """OC+HD in a user's own loop."""
     torch.set_num_threads(1)
     envs = tro.make_env(env, 16, frame_stack=4)
     agent = tro.make_agent(envs.observation_spec, envs.action_spec, num_options=4)
     loss = tro.OptionCriticLoss(agent, hellinger_coeff=0.01, deliberation_cost=0.01)
-    collector = Collector(envs, agent, frames_per_batch=80, auto_register_policy_transforms=True)
+    if accelerate:
+        tro.accelerate(loss)
+    if lean:
+        collector = tro.LeanCollector(envs, agent, 80)
+    else:
+        collector = Collector(
+            envs, agent, frames_per_batch=80, auto_register_policy_transforms=True
+        )
     train(tick, collector, loss, loss, loss_alone)
 
 
@@ -84,10 +93,12 @@ def simulator(tick: Tick, env: str, num_envs: int = 16) -> None:
     """The simulator with random actions and nothing else."""
     envs = tro.make_env(env, num_envs)
     actions = envs.action_spec.rand((100,)).numpy()
-    pool = envs.stream.simulator.envs
+    pool = envs.stream.simulator
     pool.reset()
     for steps in count(1):
-        pool.step(np.ascontiguousarray(actions[steps % 100]))
+        step = pool.step(np.ascontiguousarray(actions[steps % 100]))
+        if (ended := step.terminated | step.truncated).any():
+            pool.reset(np.flatnonzero(ended))
         tick(steps * num_envs)
 
 

@@ -55,3 +55,9 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def uncompiled_graphs(monkeypatch):
+    """Graphs run as they were traced, which shows the same and takes no compiler."""
+    monkeypatch.setattr(torch._inductor, "standalone_compile", lambda graph, *_, **__: graph)

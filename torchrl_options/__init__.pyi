@@ -86,3 +86,4 @@ from .runs.loading import load_agent as load_agent
 from .runs.loading import save_agent as save_agent
 from .runs.loop import Run as Run
 from .runs.metrics_log import read_metrics as read_metrics
+from .training.acceleration import accelerate as accelerate

@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -38,3 +40,11 @@ def test_a_task_runs_where_the_scheduler_refuses(monkeypatch):
     monkeypatch.setattr(os, "sched_setscheduler", refuse)
     with closing(make_env("Hopper-v5", CORES)) as env:
         assert env.rollout(3).shape == (CORES, 3)
+
+
+def test_a_process_that_is_held_to_one_core_counts_one():
+    code = (
+        "import os; os.sched_setaffinity(0, {0}); import torchrl_options.envs.parallel as parallel;"
+        "print(parallel.count_workers(16))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"1"

@@ -122,7 +122,7 @@ def test_minibatches_keep_a_recurrent_agents_sequences_whole():
     learner, seen = learner_of(config, env, agent), []
     agent.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     learner.update(tro.LeanCollector(env, agent, 96).rollout(), 0.0)
-    chunks = [chunk["step_index"] for chunk in seen if "sequence_start" in chunk]
+    chunks = [chunk["step_index"].flatten() for chunk in seen if "sequence_start" in chunk]
     assert len(chunks) == 4 * config.update["epochs"]
     assert all((chunk % 24).equal(torch.arange(24)) and chunk.diff().max() == 1 for chunk in chunks)
     with pytest.raises(tro.UsageError, match="whole envs"):

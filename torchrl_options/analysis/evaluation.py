@@ -66,7 +66,7 @@ def evaluate(
             "uniform needs an agent with several options, and neither option nor greedy."
         )
     options, returns, outcomes, frames = OptionRecord(agent), [], [], 0
-    with borrowed(env, agent) as opened, acting(greedy), drawing(agent, uniform):
+    with borrowed(env, agent, episodes=episodes) as opened, acting(greedy), drawing(agent, uniform):
         collector = forced(agent, opened, option, STEPS_PER_BATCH)
         rows = torch.arange(collector.num_envs, device=agent.unit.device)
         for batch, counted in _play(collector, (episodes + rows) // len(rows)):

@@ -9,6 +9,7 @@ from typing import Any
 from torchrl_options import files
 from torchrl_options.analysis import evaluation, watching
 from torchrl_options.cli.settings import read_settings, take
+from torchrl_options.collectors.choose import envs_to_evaluate
 from torchrl_options.errors import UsageError
 from torchrl_options.runs import loading, retention
 from torchrl_options.runs.compose import check_stored, stored_config
@@ -84,7 +85,9 @@ def evaluate(arguments: Sequence[str], trust: bool) -> int:
         ):
             write_video(written, watching.film(run.agent, env, settings.option, VIDEO_STEPS))
         print(f"Video: {path}")
-    with run.env(min(config.num_envs, settings.episodes)) as env:
+    with run.env(1) as sample:
+        count = envs_to_evaluate(sample, config.num_envs, settings.episodes)
+    with run.env(count) as env:
         result = evaluation.evaluate(
             run.agent,
             env,

@@ -1,6 +1,5 @@
 """Hands a sweep's runs to Hydra's sweeper and launcher plugins."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_options.cli.sweep_stop import SweepStop
+from torchrl_options.cores import usable_cores
 from torchrl_options.errors import UsageError, install_hint
 from torchrl_options.runs.config import set_dotted
 
@@ -103,7 +103,7 @@ class Launcher:
         words = [*(f"{key}={text}" for key, text in sweeps.items()), *self.overrides]
         if self._name == "joblib":  # a worker that never gets a job would die of a signal
             wanted = self.settings.launcher.n_jobs
-            wanted += (os.cpu_count() or 1) + 1 if wanted < 0 else 0
+            wanted += usable_cores() + 1 if wanted < 0 else 0
             words.append(f"hydra.launcher.n_jobs={max(min(wanted, at_once), 1)}")
         try:
             with hydra.initialize(version_base="1.3"), stop.waiting() if local else nullcontext():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from torchrl_options.collectors.lean import LeanCollector, has_default_keys
 from torchrl_options.envs.factory import make_env
 from torchrl_options.envs.gymnasium_envs import GymnasiumSimulator
 from torchrl_options.envs.rewards import RewardTreatment
+from torchrl_options.envs.specs import image_pixels
 from torchrl_options.envs.stream import Preprocessing
 from torchrl_options.envs.tasks import EVALUATION_LIMIT, Request, find_task
 from torchrl_options.envs.transform_state import (
@@ -28,7 +30,7 @@ from torchrl_options.keys import RAW_RETURN, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.preprocessor import Preprocessor
 
-ENVS_FOR_A_NAME = 16
+ENVS_FOR_A_NAME, CHEAP_ENVS = 16, 50
 
 
 def make_collector(
@@ -48,20 +50,31 @@ def make_collector(
     return EnvCollector(env, agent, frames, rewards=rewards, time_limit=limit)
 
 
+def envs_to_evaluate(env: EnvBase, usual: int, episodes: int) -> int:
+    """How many copies of ``env`` should play ``episodes``. They share the cost of acting."""
+    native = isinstance(env, VectorEnv) and env.backend in ("envpool", "builtin")
+    cheap = native and not image_pixels(env.observation_spec[0])
+    return min(max(usual, CHEAP_ENVS) if cheap else usual, episodes)
+
+
 @contextmanager
-def borrowed(env: Any, agent: OptionAgent, detailed: bool = False) -> Iterator[EnvBase]:
+def borrowed(
+    env: Any, agent: OptionAgent, detailed: bool = False, episodes: int = ENVS_FOR_A_NAME
+) -> Iterator[EnvBase]:
     """A TorchRL env to watch ``agent`` in, which leaves the statistics of ``env`` as they were.
 
     ``env`` is a TorchRL env, a Gymnasium env, a function that makes either, or a task's name. Only
     what this opens does it close. With ``detailed``, a name runs on Gymnasium if it can, which
-    tells more of the task than EnvPool does.
+    tells more of the task than EnvPool does. It gets as many copies as suit ``episodes``.
     """
     with ExitStack() as cleanup:
         if isinstance(env, str):
             on_gymnasium = detailed and "gymnasium" in find_task(env, Request()).simulators
             backend, device = "gymnasium" if on_gymnasium else "auto", agent.unit.device
-            named = make_env(env, ENVS_FOR_A_NAME, backend=backend, device=device, evaluation=True)
-            env = cleanup.enter_context(closing(named))
+            make = partial(make_env, env, backend=backend, device=device, evaluation=True)
+            with closing(make()) as sample:
+                count = envs_to_evaluate(sample, ENVS_FOR_A_NAME, episodes)
+            env = cleanup.enter_context(closing(make(count)))
         elif callable(env) and not isinstance(env, EnvBase):
             env = cleanup.enter_context(closing(env()))
         if isinstance(env, gymnasium.Env):

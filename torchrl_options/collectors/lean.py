@@ -9,6 +9,7 @@ from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
 from torchrl_options.collectors.base import BaseCollector
+from torchrl_options.envs.action_specs import tensor_bounds
 from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.layout import Observations
 from torchrl_options.envs.vector import VectorEnv
@@ -212,7 +213,7 @@ def _check_fit(env: VectorEnv, agent: OptionAgent) -> None:
 
 
 def _gives_actions_of(policy: OptionPolicy, actions: ActionSpace) -> bool:
-    low, high = (bound.flatten().double() for bound in actions.tensor_bounds())
+    low, high = (bound.flatten().double() for bound in tensor_bounds(actions))
     if policy.sizes:
         starts = getattr(policy, "starts", None)
         first = torch.zeros(len(policy.sizes)) if starts is None else starts.cpu()

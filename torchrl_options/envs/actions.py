@@ -1,17 +1,14 @@
-"""A task's action space as a TorchRL spec, and its actions and masks in the forms they need."""
+"""A task's action space, and its actions and masks in the forms that they need."""
 
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
-from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 
 from torchrl_options.errors import UsageError
 
 MOST_BOX_CHOICES = 256  # an integer Box with more values in an entry is continuous, and rounded
-FINEST_STEP = 1e-4  # of an action's range, which float32 must resolve
 
 
 class ActionSpace:
@@ -28,21 +25,6 @@ class ActionSpace:
         wide = isinstance(space, Box) and span.max() >= MOST_BOX_CHOICES / 2
         discrete = self.low.dtype.kind != "f" and not wide
         self.choices = np.ravel(2 * span + 1).astype(int) if discrete else None
-
-    def tensor_bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """The lowest and the highest action, in the type that an agent gives its actions."""
-        low, high = self.low, self.high
-        if self.choices is None:
-            if low.dtype.kind != "f" and low.itemsize > 2:  # its type's limits mean "no bound"
-                limits = np.iinfo(low.dtype)
-                low = np.where((low == limits.min) & (low < 0), -np.inf, low)
-                high = np.where(high == limits.max, np.inf, high)
-            dtype = np.float16 if low.dtype == np.float16 else _float_type(low, high)
-        else:
-            # Torch cannot compare its wider unsigned types.
-            dtype = np.int64 if low.dtype.kind == "u" and low.itemsize > 1 else low.dtype
-        with np.errstate(over="ignore"):
-            return torch.tensor(low.astype(dtype)), torch.tensor(high.astype(dtype))
 
     def for_task(self, action: np.ndarray) -> np.ndarray:
         """A copy of the ``[num_envs, ...]`` actions, each of which the space contains."""
@@ -90,19 +72,6 @@ class ActionSpace:
         return masks | empty[:, None]
 
 
-def bounded_spec(low: torch.Tensor, high: torch.Tensor) -> TensorSpec:
-    """The spec of actions from ``low`` to ``high``, as indices if they count from zero."""
-    if low.dtype == torch.bool:
-        return Categorical(2, low.shape, dtype=torch.bool)
-    if not low.is_floating_point() and not low.any():
-        if low.ndim == 0:
-            return Categorical(int(high) + 1, dtype=low.dtype)
-        if low.ndim == 1:
-            counts = (high.long() + 1).tolist()
-            return MultiCategorical(counts, dtype=low.dtype, remove_singleton=False)
-    return Bounded(low, high, low.shape, dtype=low.dtype)
-
-
 def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, Box):
         low, high = space.low, space.high
@@ -119,16 +88,6 @@ def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     if low.size == 0:
         raise UsageError(f"The action space {space} has no entries, so there is nothing to choose.")
     return low.astype(space.dtype), high.astype(space.dtype)
-
-
-def _float_type(low: np.ndarray, high: np.ndarray) -> Any:
-    """Float32, unless it would move a bound or leave few actions between two."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        bounds = np.stack([low, high]).astype(np.float32)
-        exact = (bounds == [low, high]) | np.isinf(bounds)
-        coarse = (np.spacing(abs(bounds)) > FINEST_STEP * (bounds[1] - bounds[0])) & (low < high)
-    fits = low.dtype == np.float32 or (exact.all() and not coarse.any())
-    return np.float32 if fits else np.float64
 
 
 def _flat(mask: Any) -> np.ndarray:

@@ -56,7 +56,7 @@ def make_env(
         seed: decides every random number of the task; None takes a fresh one. Each worker
             process of a TorchRL collector or ``ParallelEnv`` derives a seed of its own from it.
         backend: ``auto`` takes the fastest installed simulator of the same task. Or ``envpool``,
-            ``gymnasium``, ``ale``, or ``parallel`` for the workers of TorchRL's ``ParallelEnv``.
+            ``gymnasium``, ``ale``, or ``parallel`` for a worker process on each core.
         device: where the tensors go. Simulators run on the CPU.
         frame_stack: how many recent observations the agent sees; 4 on Atari, else 1.
         normalize_observations: whether an agent that :func:`make_agent` builds from this env's
@@ -68,7 +68,7 @@ def make_env(
         evaluation: raw rewards, whole Atari games and unseen levels.
         train_levels: for a Gymnasium task whose level follows from its reset seed, play only the
             levels of seeds 0 to this number minus one; in ``evaluation``, only the others.
-        num_threads: threads of EnvPool or ALE; 0 leaves the choice to them.
+        num_threads: the most threads that step the simulator; 0 allows one for each core.
         entries: the entries of a Dict or Tuple observation to keep, by their dotted names. By
             default all are kept but text.
         wrappers: functions that each take a Gymnasium env and return one, applied in turn.
@@ -112,7 +112,7 @@ def make_env(
     library = _choose_library(name, task, backend)
     make_simulator = task.simulators[library]
     if backend == "parallel":
-        make_simulator = partial(ParallelSimulator, make_simulator, preprocessing)
+        make_simulator = partial(ParallelSimulator, make_simulator)
         library = f"parallel {library}"
     seeds = spread_seed(seed, num_envs, torchrl_worker())
     try:

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
+from torchrl_options.cores import side_by_side, usable_cores
 from torchrl_options.envs.actions import ActionSpace
 from torchrl_options.envs.catalog import envpool_advice
 from torchrl_options.envs.mazes import Maze, maze_of, position_of
@@ -27,6 +28,9 @@ from torchrl_options.envs.simulator import (
 from torchrl_options.errors import UsageError
 
 Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
+# MuJoCo releases the interpreter's lock, which the rest of their steps holds a third of the time.
+_MOSTLY_PHYSICS = ("gymnasium.envs.mujoco.ant", "gymnasium.envs.mujoco.humanoid")
+_MOST_THREADS = 3
 
 
 class GymnasiumSimulator(Simulator):
@@ -37,6 +41,7 @@ class GymnasiumSimulator(Simulator):
         seeds: one for each instance; None leaves its random numbers as they are.
         plain: the task is known to have no masks, to report no success and to draw only from its
             own generator, so none of them is looked for.
+        threads: step the instances in so many threads.
     """
 
     def __init__(
@@ -44,7 +49,9 @@ class GymnasiumSimulator(Simulator):
         make_one: Callable[[], gymnasium.Env],
         seeds: Sequence[int | None],
         plain: bool = False,
+        threads: int = 1,
     ) -> None:
+        self._threads = threads
         given = [seed for seed in seeds if seed is not None]
         self._generators: AbstractContextManager = (
             OwnGlobalGenerators(given) if given and not plain else nullcontext()
@@ -85,8 +92,15 @@ class GymnasiumSimulator(Simulator):
     def step_rows(self, action: np.ndarray, rows: Any) -> Step:
         # Indexed so, even a Box of shape () gets an array.
         rest = () if isinstance(self.action_space, Discrete) else (...,)
+        outcomes: list[Any] = [None] * len(rows)
+        waiting = enumerate(rows)
+
+        def work(_: int) -> None:
+            for at, row in waiting:
+                outcomes[at] = self.envs[row].step(action[(at, *rest)])
+
         with self._generators:
-            outcomes = [self.envs[row].step(action[(at, *rest)]) for at, row in enumerate(rows)]
+            side_by_side(work, range(self._threads))
             observations, rewards, *flags, self._infos = zip(*outcomes, strict=True)
             terminated, truncated = (np.array(list(map(bool, flag))) for flag in flags)
             if self.action_mask is not None:
@@ -157,6 +171,7 @@ def make_gymnasium(
     options: Mapping[str, Any],
     wrappers: Sequence[Wrapper] = (),
     fallback_limit: int | None = None,
+    num_threads: int = 0,
 ) -> Simulator:
     """A Gymnasium task.
 
@@ -164,6 +179,7 @@ def make_gymnasium(
         options: the task's own arguments, and ``max_episode_steps``.
         wrappers: applied in turn to each instance.
         fallback_limit: the time limit, if neither the registration nor the options give one.
+        num_threads: the most threads that may step it; 0 for one on each core.
     """
     arguments = dict(options)
     limit = arguments.pop("max_episode_steps", None) or spec.max_episode_steps or fallback_limit
@@ -185,9 +201,11 @@ def make_gymnasium(
 
     builtin = str(spec.entry_point).startswith(("gymnasium.envs.", "ale_py."))
     plain = builtin and "Taxi" not in str(spec.entry_point)
-    wrapped = bool(wrappers or spec.additional_wrappers)
+    plain = plain and not (wrappers or spec.additional_wrappers)
+    threads = min(num_threads or usable_cores(), len(seeds), _MOST_THREADS)
+    threaded = plain and str(spec.entry_point).startswith(_MOSTLY_PHYSICS)
     try:
-        return GymnasiumSimulator(make_one, seeds, plain and not wrapped)
+        return GymnasiumSimulator(make_one, seeds, plain, threads if threaded else 1)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         advice = envpool_advice(spec.id)

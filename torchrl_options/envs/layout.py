@@ -16,7 +16,7 @@ from torchrl.data import Composite, Unbounded
 
 from torchrl_options.envs.specs import Hints, with_hints
 from torchrl_options.errors import UsageError
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import fails
 
 Observations = dict[NestedKey, Tensor]
 
@@ -48,7 +48,7 @@ class Leaf:
         if self.categories and given.numel() == len(self.categories):
             owner, value = (table.to(values.device) for table in self._one_hot_table)
             one_hot = values.reshape(*batch, len(self.categories))[..., owner].long() == value
-            if is_readable(one_hot) and one_hot.sum() < values.numel():
+            if fails(one_hot.sum() >= values.numel()):
                 raise self.misfit("an index that is not among the values of its space")
             return one_hot
         if _squeezed(given) not in (_squeezed(self.shape), _squeezed([self.size])):
@@ -187,10 +187,8 @@ class ObservationLayout:
         """The frames of ``count`` envs.
 
         ``raw`` is a list of each env's observation, or one observation whose arrays have a row
-        per env, or a TensorDict for :meth:`read`.
+        per env.
         """
-        if isinstance(raw, TensorDictBase):
-            return self.read(raw, [count])
         if self.flattened and isinstance(raw, list) and not isinstance(space, spaces.Box):
             raw = [spaces.flatten(space, each) for each in raw]
         frames = {}

@@ -1,25 +1,25 @@
-"""Runs any simulator in the worker processes of TorchRL's ``ParallelEnv``."""
+"""Runs any simulator in worker processes. They start quickly, as this module imports no torch."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
+from typing import Any
 
 import numpy as np
-import torch
-from tensordict import TensorDict, TensorDictBase
-from torchrl.envs import ParallelEnv
+from gymnasium.vector.utils import CloudpickleWrapper
 
-from torchrl_options.envs.simulator import UNREPORTED, Simulator, SimulatorFactory, Step
-from torchrl_options.envs.stream import Preprocessing
-from torchrl_options.envs.vector import VectorEnv
+from torchrl_options.cores import batch_threads, cores_to_pin, usable_cores
+from torchrl_options.envs.simulator import Simulator, SimulatorFactory, Step
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, SUCCESS
+
+_SECONDS_TO_CLOSE = 5
 
 
 class ParallelSimulator(Simulator):
@@ -28,84 +28,128 @@ class ParallelSimulator(Simulator):
     Frames are stacked and rewards scaled in the main process, so the workers share one scale.
     """
 
-    def __init__(
-        self, make_simulator: SimulatorFactory, preprocessing: Preprocessing, seeds: Sequence[int]
-    ) -> None:
-        with closing(make_simulator(seeds[:1])) as sample:
-            self.observation_space = sample.observation_space
-            self.action_space = sample.action_space
-            if sample.action_mask is not None:
-                self.action_mask = sample.action_mask.repeat(len(seeds), 0)
-            if sample.success is not None:
-                self.success = sample.success.repeat(len(seeds))
-        layout = replace(preprocessing.layout_for(self.observation_space), frame_stack=1)
-        make_share = partial(_make_share, make_simulator, Preprocessing(layout=layout), os.getpid())
-        workers = count_workers(len(seeds))
-        makers = [partial(make_share, own) for own in np.reshape(seeds, (workers, -1)).tolist()]
-        self.env = ParallelEnv(workers, makers)
-        self.env.start()
-        self.workers: list[BaseProcess] = list(self.env._workers)
+    def __init__(self, make_simulator: SimulatorFactory, seeds: Sequence[int]) -> None:
+        context, count = multiprocessing.get_context("spawn"), count_workers(len(seeds))
+        self._share = len(seeds) // count
+        self._pipes: list[Any] = []
+        self.workers: list[BaseProcess] = []
+        # Unlike weakref's, this runs before the interpreter waits for its children at exit.
+        self._close = Finalize(self, _stop, (self._pipes, self.workers), exitpriority=0)
+        factory, cores = CloudpickleWrapper(make_simulator), cores_to_pin(count)  # type: ignore[arg-type, type-var]
+        for index, own in enumerate(np.reshape(seeds, (count, -1)).tolist()):
+            ours, theirs = context.Pipe()
+            arguments = (theirs, factory, own, cores[index : index + 1])
+            self._pipes.append(ours)
+            self.workers.append(context.Process(target=_serve, args=arguments))
+            with closing(theirs), batch_threads():
+                self.workers[-1].start()
+        self._masks: list[Any] = [None] * count
+        self._successes: list[Any] = [None] * count
+        try:
+            self.observation_space, self.action_space = self._ask(dict.fromkeys(range(count)))[0]
+        except BaseException:
+            self.close()
+            raise
 
-    def reset(self, rows: np.ndarray | None = None) -> TensorDictBase:
-        chosen = torch.zeros(*self.env.batch_size, 1, dtype=torch.bool)
-        chosen.view(-1)[slice(None) if rows is None else rows] = True
-        request = None if rows is None else TensorDict({"_reset": chosen}, self.env.batch_size)
-        fresh = self._ask(self.env.reset, request)
-        if self.action_mask is not None:
-            self.action_mask = np.where(chosen.view(-1, 1), fresh["action_mask"], self.action_mask)
-        if self.success is not None:
-            self.success = np.where(chosen.view(-1), UNREPORTED, self.success).astype(np.int8)
-        return fresh.select("observation")[chosen.view(-1)]
+    def reset(self, rows: np.ndarray | None = None) -> Any:
+        if rows is None:
+            return _joined(self._ask(dict.fromkeys(range(len(self.workers)), ("reset", None))))
+        shares = self._by_worker(rows)
+        return _joined(
+            self._ask({k: ("reset", rows[at] % self._share) for k, at in shares.items()})
+        )
 
     def step(self, action: np.ndarray) -> Step:
-        values = torch.from_numpy(action).to(self.env.action_spec.dtype)
-        actions = TensorDict({"action": values}, [len(action)])
-        after = self._ask(self.env.step, actions.reshape(self.env.batch_size))["next"]
-        if self.action_mask is not None:
-            self.action_mask = after["action_mask"].numpy()
-        if self.success is not None:
-            self.success = after[SUCCESS][:, 0].numpy()
-        columns = ("reward", "terminated", "truncated", GAME_OVER)
-        return Step(after, *(after[key][:, 0].numpy() for key in columns))
+        shares = action.reshape(len(self.workers), self._share, *action.shape[1:])
+        return Step(*_joined(self._ask({k: ("step", own) for k, own in enumerate(shares)})))
+
+    def step_rows(self, action: np.ndarray, rows: np.ndarray) -> Step:
+        shares = self._by_worker(rows).items()
+        requests = {k: ("step_rows", action[at], rows[at] % self._share) for k, at in shares}
+        return Step(*_joined(self._ask(requests)))
 
     def close(self) -> None:
-        self.env.close(raise_if_closed=False)
+        self._close()
 
-    def _ask(self, method: Callable, request: TensorDictBase | None) -> TensorDictBase:
+    def _by_worker(self, rows: np.ndarray) -> dict[int, np.ndarray]:
+        """Which of the ascending ``rows`` each worker has, if it has any."""
+        owners = rows // self._share
+        return {owner: owners == owner for owner in np.unique(owners).tolist()}
+
+    def _ask(self, requests: Mapping[int, tuple | None]) -> list[Any]:
+        """Each of these workers' answers to a method's name and arguments."""
         try:
-            return method(request).reshape(-1)
-        except (RuntimeError, EOFError, ConnectionError) as error:
-            if all(worker.is_alive() for worker in self.workers):
-                raise
-            for worker in self.workers:
-                worker.kill()
-                worker.join()
-            self.env.is_closed = True  # TorchRL cannot close an env that has lost a worker
+            for index, request in requests.items():
+                self._pipes[index].send(request)
+            replies = [self._pipes[index].recv() for index in requests]
+        except (EOFError, ConnectionError) as error:
+            self.close()
             raise UsageError(
                 "An env worker has died. If it printed nothing above, the system may have run out "
                 "of memory; use fewer envs."
             ) from error
+        for index, reply in zip(requests, replies, strict=True):
+            if isinstance(reply, Exception):
+                raise reply
+            _, self._masks[index], self._successes[index] = reply
+        self.action_mask, self.success = _joined(self._masks), _joined(self._successes)
+        return [reply[0] for reply in replies]
 
 
 def count_workers(num_envs: int) -> int:
     """The most workers, at one per core, among which the envs divide evenly."""
-    return max(n for n in range(1, (os.cpu_count() or 1) + 1) if num_envs % n == 0)
+    return max(n for n in range(1, usable_cores() + 1) if num_envs % n == 0)
 
 
-def _make_share(
-    make_simulator: SimulatorFactory, preprocessing: Preprocessing, owner: int, seeds: Sequence[int]
-) -> VectorEnv:
-    """A worker's env. The worker outlasts a request to stop its ``owner``, but not the owner."""
-    parent = multiprocessing.parent_process()
-    if parent is not None and parent.pid == owner:
-        # Terminals and schedulers signal every process, and the owner needs one more rollout.
-        for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_IGN)
-        threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
-    return VectorEnv(make_simulator, seeds, preprocessing)
+def _joined(shares: Sequence[Any]) -> Any:
+    """The rows of all ``shares``: lists, arrays, or dictionaries and tuples of those."""
+    match shares[0]:
+        case None:
+            return None
+        case list():
+            return [row for share in shares for row in share]
+        case dict():
+            return {name: _joined([share[name] for share in shares]) for name in shares[0]}
+        case tuple():
+            return tuple(map(_joined, zip(*shares, strict=True)))
+    return np.concatenate(shares)
 
 
-def _exit_after(parent: BaseProcess) -> None:
-    parent.join()
+def _stop(pipes: Sequence[Connection], workers: Sequence[BaseProcess]) -> None:
+    for pipe in pipes:
+        pipe.close()
+    for worker in filter(BaseProcess.is_alive, workers):
+        worker.join(_SECONDS_TO_CLOSE)
+        worker.kill()
+
+
+def _serve(pipe: Connection, factory: Any, seeds: Sequence[int], core: Sequence[int]) -> None:
+    """A worker's life. It outlasts a request to stop its owner, but not the owner."""
+    # Terminals and schedulers signal every process, and the owner needs one more rollout.
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if core:
+        os.sched_setaffinity(0, core)
+    simulator: Any = None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request = pipe.recv()
+            try:
+                if request is None:
+                    simulator = factory.fn(seeds)
+                    result = simulator.observation_space, simulator.action_space
+                else:
+                    result = getattr(simulator, request[0])(*request[1:])
+                pipe.send((result, simulator.action_mask, simulator.success))
+            except Exception as error:  # the owner raises it
+                error.add_note(f"In an env worker:\n{traceback.format_exc()}")
+                pipe.send(error)
+    if simulator is not None:
+        simulator.close()
+
+
+def _exit_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
     os._exit(1)

@@ -14,7 +14,6 @@ from torchrl.envs import (
     SerialEnv,
     TimeMaxPool,
     TransformedEnv,
-    step_mdp,
 )
 
 from torchrl_options.envs.vector import VectorEnv
@@ -76,12 +75,13 @@ class PartialStepper:
         )
         if len(rows) < len(active):
             request.set("_step", active.view(env.batch_size))
-        result = _rows(env.step(request))
-        self._check_waited(result["next"], ~active)
-        self.current[rows] = step_mdp(result.select("next"))[rows].select(
-            *self.current.keys(True, True), strict=False
-        )
-        return result["next"][rows]
+        after = _rows(env.step(request)["next"])
+        self._check_waited(after, ~active)
+        stepped = after[rows]
+        for key, value in self.current.items(True, True):
+            if (new := stepped.get(key, None)) is not None:
+                value[rows] = new
+        return stepped
 
     def _request(self) -> TensorDictBase:
         return self.current.clone().reshape(self.env.batch_size)

@@ -3,9 +3,9 @@
 import multiprocessing
 import random
 from collections.abc import Sequence
+from importlib import import_module
 
 import numpy as np
-import torch
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
@@ -38,7 +38,8 @@ class OwnGlobalGenerators:
         seed = int(sequence.generate_state(1)[0])
         self._python = random.Random(seed).getstate()
         self._numpy: np.random.BitGenerator = np.random.MT19937(sequence)
-        self._torch = torch.Generator().manual_seed(seed + 1).get_state()
+        self._torch = import_module("torch")  # only now, so that a worker can do without
+        self._torch_state = self._torch.Generator().manual_seed(seed + 1).get_state()
 
     def __enter__(self) -> None:
         self._swap()
@@ -47,8 +48,8 @@ class OwnGlobalGenerators:
         self._swap()
 
     def _swap(self) -> None:
-        states = random.getstate(), get_bit_generator(), torch.get_rng_state()
+        states = random.getstate(), get_bit_generator(), self._torch.get_rng_state()
         random.setstate(self._python)
         set_bit_generator(self._numpy)
-        torch.set_rng_state(self._torch)
-        self._python, self._numpy, self._torch = states
+        self._torch.set_rng_state(self._torch_state)
+        self._python, self._numpy, self._torch_state = states

@@ -136,6 +136,7 @@ def _gymnasium(spec: EnvSpec, request: Request, prefer_envpool: bool) -> Task:
             options=request.options,
             wrappers=request.wrappers,
             fallback_limit=EVALUATION_LIMIT if request.evaluation else None,
+            num_threads=request.num_threads,
         )
     }
     faster = catalog.FASTER_IN_ENVPOOL.fullmatch(spec.id)

@@ -11,7 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
-from torchrl_options.envs.actions import bounded_spec
+from torchrl_options.envs.action_specs import bounded_spec, tensor_bounds
 from torchrl_options.envs.layout import ObservationLayout, Observations
 from torchrl_options.envs.rewards import RunningMoments
 from torchrl_options.envs.seeds import spread_seed
@@ -70,7 +70,7 @@ class VectorEnv(EnvBase):
         if simulator.success is not None:
             own[SUCCESS] = Bounded(-1, 1, (1,), dtype=torch.int8)
         self.observation_spec = self.layout.spec().update(own).expand(count)
-        single_action = bounded_spec(*self.stream.actions.tensor_bounds())
+        single_action = bounded_spec(*tensor_bounds(self.stream.actions))
         self.action_spec = single_action.expand(count, *single_action.shape)
         self.reward_spec = Unbounded((count, 1))
         self.full_done_spec = Composite(done=flag, terminated=flag, truncated=flag).expand(count)

@@ -13,7 +13,7 @@ from torchrl.modules import get_env_transforms_from_module
 
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import fails
 
 # Heads start almost uniform, yet unequal: equal options would get no Hellinger gradient.
 HEAD_GAIN = 0.01
@@ -84,7 +84,7 @@ def carried_spec(module: nn.Module) -> Composite:
 
 def check_allows_one(mask: Tensor | None, key: NestedKey) -> None:
     """Raise if a ``[*batch, choices]`` mask forbids every choice of some step."""
-    if mask is not None and is_readable(mask) and not mask.any(-1).all():
+    if mask is not None and fails(mask.any(-1)):
         raise UsageError(
             f"The mask {key!r} allows nothing at a step where the agent must act. Allow at least "
             "one choice, or end the episode there."

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 from tensordict import NestedKey
 from tensordict.nn import TensorDictModuleBase, TensorDictSequential
 from torch import nn
 from torchrl.data import Composite, TensorSpec
-from torchrl.modules import GRUModule, LSTMModule
 
 from torchrl_options.errors import check_choice
 from torchrl_options.keys import Keys
 from torchrl_options.modules import spaces
 from torchrl_options.modules.adapter import ModuleEncoder
 from torchrl_options.modules.own_encoder import adopt
+from torchrl_options.modules.recurrence import GRULayer, LSTMLayer
 
-RECURRENCES = {"gru": GRUModule, "lstm": LSTMModule}
+RECURRENCES: dict[str, Any] = {"gru": GRULayer, "lstm": LSTMLayer}
 
 
 class EncoderMaker:

@@ -67,13 +67,14 @@ class Encoder(TensorDictModuleBase):
                 f"The encoder takes observations of shape {list(self.shape)}, got "
                 f"{list(observation.shape)}. Use the env and frame stack that it was built for."
             )
-        flat = observation.reshape(-1, *self.shape)
-        if self.autocast_dtype is None:
-            features = self.network(flat)
-        else:
-            with torch.autocast(flat.device.type, self.autocast_dtype):
-                features = self.network(flat).float()
+        features = self._features(observation.reshape(-1, *self.shape))
         return features.view(*observation.shape[:batch_dims], self.out_features)
+
+    def _features(self, rows: Tensor) -> Tensor:
+        if self.autocast_dtype is None:
+            return self.network(rows)
+        with torch.autocast(rows.device.type, self.autocast_dtype):
+            return self.network(rows).float()
 
 
 class MLPEncoder(Encoder):

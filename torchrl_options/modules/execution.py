@@ -13,7 +13,7 @@ from torchrl_options.errors import UsageError
 from torchrl_options.functional.shapes import check_same_shape
 from torchrl_options.keys import Keys
 from torchrl_options.modules.base import KeyedModule, exploring
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import fails
 
 
 class CallAndReturn(KeyedModule):
@@ -85,7 +85,7 @@ class CallAndReturn(KeyedModule):
                 takes_over = takes_over & functional.pick(mask, forced.clamp(min=0))
             option, drawn_here = forced.where(takes_over, option), started & ~takes_over
             started = started | (option != previous)
-        if mask is not None and is_readable(mask):
+        if mask is not None:
             self._check_allowed(tensordict, mask.bool(), option, drawn_here)
         # Collectors write into these tensors when they reset, so no two keys may share one.
         tensordict.set(keys.option, option.clone())
@@ -106,7 +106,7 @@ class CallAndReturn(KeyedModule):
         self, tensordict: TensorDictBase, mask: Tensor, option: Tensor, drawn: Tensor
     ) -> None:
         keys, wrong = self.tensor_keys, drawn & ~functional.pick(mask, option)
-        if not wrong.any():
+        if not fails(~wrong):
             return
         if mask[wrong][0].any():
             raise UsageError(

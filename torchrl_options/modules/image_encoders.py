@@ -13,9 +13,27 @@ from torchrl_options.envs.specs import LARGE_IMAGE_SIDE, Hints, guess_hints
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.base import orthogonal
 from torchrl_options.modules.encoders import Encoder, ToFloat
+from torchrl_options.modules.threaded import Threaded
+from torchrl_options.tracing import is_at_hand
 
 
-class NatureEncoder(Encoder):
+class ImageEncoder(Encoder):
+    """What the built-in convolutional encoders share.
+
+    Attributes:
+        threaded: a run sets it, to share each batch among the threads of a CPU.
+    """
+
+    threaded: Threaded | None = None
+
+    def _features(self, rows: Tensor) -> Tensor:
+        plain = is_at_hand(rows) and not (rows.requires_grad or torch.is_autocast_enabled("cpu"))
+        if self.threaded is None or not plain:
+            return super()._features(rows)
+        return self.threaded(self.network, rows, self.autocast_dtype)
+
+
+class NatureEncoder(ImageEncoder):
     """The three convolutions of Mnih et al. 2015, for pictures with sides of 36 or more.
 
     Args:
@@ -45,7 +63,7 @@ class NatureEncoder(Encoder):
         super().__init__(_with_projection(layers, shape, 512), shape, 512, **keys)
 
 
-class ImpalaEncoder(Encoder):
+class ImpalaEncoder(ImageEncoder):
     """The residual network of Espeholt et al. 2018, with 16, 32 and 32 channels.
 
     Args:
@@ -94,7 +112,7 @@ class ImpoolaEncoder(ImpalaEncoder):
     pooling = nn.AdaptiveAvgPool2d
 
 
-class SmallImageEncoder(Encoder):
+class SmallImageEncoder(ImageEncoder):
     """Two or more 3 x 3 convolutions for grids and small pictures, then 128 features.
 
     Each convolution halves the sides, until they are 4 or less.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.errors import UsageError
-from torchrl_options.tracing import is_readable
+from torchrl_options.tracing import fails
 
 
 class TaskView:
@@ -95,6 +95,6 @@ def row_values(
 
 def check_all(sound: Tensor, values: Tensor, problem: str) -> None:
     """Raise ``problem``, with the first of ``values`` that is not ``sound`` in its last ``{}``."""
-    if is_readable(sound) and not sound.all():
+    if fails(sound):
         before, _, after = problem.rpartition("{}")
         raise UsageError(f"{before}{values[~sound][0].tolist()}{after}")

@@ -17,6 +17,7 @@ from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.term_list import check_settings
+from torchrl_options.tracing import is_readable
 
 if TYPE_CHECKING:
     from torchrl_options.objectives.loss import AgentLoss
@@ -33,7 +34,7 @@ class OptionTargets(ValueEstimatorBase):
         deliberation_cost: charged once for each option that ends within an episode.
         normalize_advantage: standardise the advantages over the rollout.
         fixed_shapes: evaluate every next state, not just those that the rollout does not
-            continue from. A traced graph needs that; ``torch.compile`` gets it unasked.
+            continue from. That spares a wait for a GPU. A graph gets it unasked.
     """
 
     SETTINGS = ("gamma", "lmbda", "deliberation_cost", "normalize_advantage")
@@ -107,7 +108,7 @@ class OptionTargets(ValueEstimatorBase):
         if found[keys.is_init] is None:
             found[keys.is_init] = torch.zeros_like(needed).unsqueeze(-1)
         after: dict[Any, Any] = {key: value for key, value in found.items() if value is not None}
-        if self.fixed_shapes or torch.compiler.is_compiling():
+        if self.fixed_shapes or not is_readable(needed):
             outputs = AgentPass(agent, TensorDict(after, stored.shape, stored.device))
             return function(outputs, batch.option).where(needed[(..., *[None] * inner)], known)
         rows = needed.nonzero(as_tuple=True)

@@ -14,6 +14,7 @@ from torch import nn
 from torchrl.envs import EnvBase
 
 from torchrl_options import plugins
+from torchrl_options.cores import usable_cores
 from torchrl_options.envs.simulator import SUCCESS_NAMES
 from torchrl_options.envs.specs import image_pixels
 from torchrl_options.errors import UsageError
@@ -21,8 +22,10 @@ from torchrl_options.keys import RAW_RETURN, Keys, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.factory import make_agent
 from torchrl_options.modules.group import find_group
+from torchrl_options.modules.image_encoders import ImageEncoder
 from torchrl_options.modules.recipe import read_recipe
 from torchrl_options.modules.spaces import measurements
+from torchrl_options.modules.threaded import Threaded, keep_freed_memory
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.terms import Term
 from torchrl_options.runs import environments
@@ -30,13 +33,14 @@ from torchrl_options.runs.config import Config
 from torchrl_options.runs.loading import agent_parts
 from torchrl_options.runs.stored_options import with_named_parts, with_stored_agents
 from torchrl_options.training.learner import Learner
+from torchrl_options.training.traceable import why_untraceable
 
 # Convolutions on a CPU are fastest when their activations stay in the cache.
 CPU_CHUNK_PIXELS = 64 * 64 * 64
 SMALLEST_CPU_CHUNK = 80  # one 16 x 5 rollout, which then needs a single pass
 GPU_CHUNK = 2048
 GRID_PIXELS = 10 * 10  # up to here, a picture costs about as little as a vector
-STEPS_THAT_REPAY_COMPILING = 30_000
+STEPS_THAT_REPAY_COMPILING = 6_000
 
 
 def seed_everything(seed: int) -> None:
@@ -46,11 +50,19 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def set_threads(config: Config, agent: OptionAgent) -> None:
-    """Only convolutions on a CPU gain from torch's threads, which compete with the simulator's."""
+def set_threads(config: Config, agent: OptionAgent) -> list[Threaded]:
+    """Only convolutions on a CPU gain from threads. Return those of the built-in encoders."""
     threaded = _pixels(agent) > GRID_PIXELS and agent.unit.is_cpu
-    threads = environments.threads_of(config) or torch.get_num_threads()
-    torch.set_num_threads(threads if threaded else 1)
+    threads = environments.threads_of(config) or min(torch.get_num_threads(), usable_cores())
+    threads = threads if threaded else 1
+    built_in = [part for part in agent.modules() if isinstance(part, ImageEncoder)]
+    encoders = built_in if threaded and not config.compile else []
+    for encoder in encoders:
+        encoder.threaded = Threaded(threads)
+    if threaded:
+        keep_freed_memory()
+    torch.set_num_threads(1 if encoders else threads)
+    return [encoder.threaded for encoder in encoders if encoder.threaded]
 
 
 def build_agent(
@@ -142,17 +154,9 @@ def should_compile(config: Config, loss: AgentLoss) -> bool:
     if config.compile is not None:
         return config.compile
     agent = loss.agent
-    own_parts = any(isinstance(value, dict) for value in config.agent.values())
-    if (
-        agent.recurrent
-        or own_parts
-        or agent.given is not None
-        or not all(term.is_built_in for term in loss.terms)
-    ):
-        return False  # a trace cannot follow episode ends, or all that a user's module may do
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
     small_on_cpu = agent.unit.is_cpu and _pixels(agent) <= GRID_PIXELS
-    return long_run and (small_on_cpu or agent.unit.is_cuda)
+    return long_run and (small_on_cpu or agent.unit.is_cuda) and not why_untraceable(loss)
 
 
 def _reading(config: Config, env: EnvBase) -> dict[str, Any]:

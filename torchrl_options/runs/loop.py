@@ -149,7 +149,7 @@ class Run:
 
     def _learn(self, bar: tqdm) -> None:
         config, learner, start = self.config, self._trainee.learner, time.perf_counter()
-        rollout = self._trainee.collect()
+        rollout = self._trainee.collect(undisturbed=not self._callbacks)
         self._call("on_rollout", rollout)
         learner.update(rollout, self.frames / config.total_frames)
         self.frames += config.frames_per_batch

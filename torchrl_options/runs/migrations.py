@@ -7,7 +7,7 @@ import torch
 from torchrl.data import Categorical
 
 from torchrl_options.envs import atari, catalog
-from torchrl_options.envs.actions import bounded_spec
+from torchrl_options.envs.action_specs import bounded_spec
 from torchrl_options.envs.layout import Entry, Leaf, ObservationLayout
 from torchrl_options.envs.simulator import UNREPORTED
 from torchrl_options.envs.specs import Hints

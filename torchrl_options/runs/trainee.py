@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase
 
 from torchrl_options.analysis.evaluation import evaluate
 from torchrl_options.analysis.monitor import Monitor
-from torchrl_options.collectors.choose import make_collector
+from torchrl_options.collectors.choose import envs_to_evaluate, make_collector
 from torchrl_options.envs.rewards import RewardTreatment
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
@@ -108,10 +108,15 @@ class Trainee:
             self._load_own_state(saved)
         self._env_state = self.env.state_dict()
 
-    def collect(self) -> TensorDictBase:
-        """The next rollout."""
-        with self._signals.excusing() if self.ranks.size == 1 else nullcontext():
-            rollout = self.collector.rollout()  # other ranks would wait for this one
+    def collect(self, undisturbed: bool) -> TensorDictBase:
+        """The next rollout. It is ``undisturbed`` if nothing will run before its update."""
+        with ExitStack() as collecting:
+            if self.ranks.size == 1:  # other ranks would wait for this one
+                collecting.enter_context(self._signals.excusing())
+            if undisturbed and self.learner.takes_at_once(self.collector.frames_per_batch):
+                for threaded in self._threaded:
+                    collecting.enter_context(threaded.recording())
+            rollout = self.collector.rollout()
         self._moments.merge()
         self.monitor.add(rollout)
         return rollout
@@ -122,7 +127,8 @@ class Trainee:
         Raises:
             Abandoned: at the first step after a signal, since a scheduler soon kills the process.
         """
-        config = replace(self.config, num_envs=self.collector.num_envs)
+        count = envs_to_evaluate(self.env, self.collector.num_envs, self.config.eval_episodes)
+        config = replace(self.config, num_envs=count)
         device = self.agent.unit.device
         with (
             self._signals.excusing(),
@@ -198,7 +204,7 @@ class Trainee:
         self.loss = build.build_loss(config, self.agent)
         self.loss.ranks = self.ranks
         torch.set_num_threads(threads)
-        build.set_threads(config, self.agent)
+        self._threaded = build.set_threads(config, self.agent)
         device = self.agent.unit.device
         with (
             task_checks.blaming_options(config),

@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -10,12 +11,25 @@ from typing import Any
 import torch
 from tensordict.nn import CudaGraphModule
 from torch import Tensor, nn
+from torch._inductor import config as inductor_config
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from torchrl_options.training.attributes import Attributes, Place
+from torchrl_options.tracing import deferred_checks
+from torchrl_options.training.attributes import Attributes, Place, mark
+from torchrl_options.training.traceable import Reach
 
 TensorFunction = Callable[[Mapping[Any, Tensor]], dict[Any, Tensor]]
 MOST_RETRACES = 8
+_SOUND = "all checks hold"
+_ON_A_CPU = {
+    "cpp_wrapper": True,
+    "size_asserts": False,  # each call has checked the shapes already
+    "cpp.use_decompose_tanh": True,
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+}
+_CONSTANTS = ("A constant that it reads", "")
+# Torch caches no graph with a loop unless it is told to. A loop's body is part of the cache's key.
+_LOOPS = {f"torch.ops.higher_order.{name}": "" for name in ("scan", "while_loop")}
 
 
 class Compiled:
@@ -24,24 +38,29 @@ class Compiled:
     Unlike ``torch.compile``, each call checks only the shapes and the few plain attributes of
     ``module``'s terms and user-written parts; full checks would cost as much as the work. A number
     that changes, such as a scheduled weight, becomes an input of the graph. Any other change is
-    traced anew. State outside ``module`` is not followed.
+    traced anew, as is one of a constant that those parts read. Other state is not followed,
+    except for the tensors that ``more_state`` gives.
 
     It warns and runs ``function`` as it is if that changes its module, or if compiling fails, as
     it does without a C++ compiler.
     """
 
-    def __init__(self, function: TensorFunction, module: nn.Module) -> None:
-        self.function = function
-        self.module = module
-        self._attributes = Attributes(module)
-        self._marks = self._attributes.marks()
+    def __init__(
+        self,
+        function: TensorFunction,
+        module: nn.Module,
+        more_state: Callable[[], Iterable[Tensor]] = tuple,
+    ) -> None:
+        self.function, self.module, self._more_state = function, module, more_state
+        self._attributes, self._reach = Attributes(module), Reach(module)
+        self._marks = self._read_marks()
         self._scheduled: dict[Place, Tensor] = {}
         self._variants: dict[tuple, TensorFunction] = {}
         self._retraces = 0
         self._given_up = False
 
     def __call__(self, inputs: Mapping[Any, Tensor]) -> dict[str, Tensor]:
-        if not self._given_up and (marks := self._attributes.marks()) != self._marks:
+        if not self._given_up and (marks := self._read_marks()) != self._marks:
             self._follow(marks)
         signature = tuple((key, value.shape) for key, value in inputs.items())
         if not self._given_up and signature not in self._variants:
@@ -53,6 +72,12 @@ class Compiled:
                 self._give_up(f"{type(error).__name__}: {str(error).strip()}".splitlines()[0])
         return self.function(inputs) if self._given_up else self._variants[signature](inputs)
 
+    def _read_marks(self) -> dict[Place, Any]:
+        marks = self._attributes.marks()
+        if self._reach.readers:
+            marks[_CONSTANTS] = mark([read() for read in self._reach.readers])
+        return marks
+
     def _give_up(self, reason: str) -> None:
         warnings.warn(f"Running uncompiled, which is slower. {reason}", stacklevel=3)
         self._given_up = True
@@ -63,7 +88,7 @@ class Compiled:
         changed = [place for place in marks if marks[place] != self._marks.get(place, ...)]
         retrace = marks.keys() != self._marks.keys()
         for place in changed:
-            value, held = values[place], self._scheduled.pop(place, None)
+            value, held = values.get(place), self._scheduled.pop(place, None)
             if isinstance(value, Tensor | Real) and not isinstance(value, bool):
                 dtype = getattr(value, "dtype", None) if isinstance(value, Tensor) else like.dtype
                 fresh = torch.as_tensor(value, dtype=dtype, device=like.device).detach()
@@ -77,58 +102,103 @@ class Compiled:
         if retrace:
             self._retraces += bool(self._variants)
             self._variants.clear()
-            self._attributes = Attributes(self.module)  # a term may have come or gone
-            marks = self._attributes.marks()
+            # A term may have come or gone.
+            self._attributes, self._reach = Attributes(self.module), Reach(self.module)
+            marks = self._read_marks()
         self._marks = marks
         if self._retraces > MOST_RETRACES:
-            self._give_up(f"{'.'.join(changed[0])} keeps changing, and is not a number.")
+            self._give_up(f"{'.'.join(changed[0]).strip('.')} keeps changing.")
 
     def _compile(self, example: Mapping[Any, Tensor]) -> TensorFunction:
         attributes, names = self._attributes, list[str]()
         present = attributes.read()
         attributes.write(self._scheduled)
         loose = [value for value in attributes.read().values() if isinstance(value, Tensor)]
-        state = list(dict.fromkeys([*self.module.parameters(), *self.module.buffers(), *loose]))
+        own = [*self.module.parameters(), *self.module.buffers(), *loose, *self._more_state()]
+        state = list(dict.fromkeys(own))
 
         # The tracer follows tensors by identity, so the module's own become graph inputs.
         def flat(*tensors: Tensor) -> list[Tensor]:
-            outputs = self.function(dict(zip(example, tensors[len(state) :], strict=True)))
+            with deferred_checks() as checks:
+                outputs = self.function(dict(zip(example, tensors[len(state) :], strict=True)))
+            outputs |= {_SOUND: torch.stack(checks).all()} if checks else {}
             names.extend(outputs)
             return list(outputs.values())
 
         copies = [value.clone(memory_format=torch.contiguous_format) for value in example.values()]
         try:
-            with attributes.preserved() as changed:
+            with _restoring(self._more_state()), attributes.preserved() as changed:
                 graph = make_fx(flat)(*state, *copies)
         finally:
             attributes.write({place: present[place] for place in self._scheduled})
-            self._marks = attributes.marks()
+            self._marks = self._read_marks()
         if changed:
             raise RuntimeError(f"It changes {'.'.join(changed[0])}; do that in a term's prepare.")
         for node in graph.graph.nodes:
             if node.target is torch.ops.aten.nonzero.default or _indexes_by_mask(node):
                 raise RuntimeError("It picks out steps by a mask, whose count a graph would fix.")
-        for node in graph.graph.nodes:
-            node.meta.clear()
-        state = [tensor.detach() for tensor in state]
-        on_cuda = state[0].is_cuda
-        with torch.no_grad():
+        for part in list[Any](graph.modules()):
+            for node in part.graph.nodes:
+                node.meta.clear()
+        device = state[0].device
+        on_cuda = device.type == "cuda"
+        state = _with_fewer_inputs(graph, [tensor.detach() for tensor in state])
+        with torch.no_grad(), inductor_config.patch(unsafe_marked_cacheable_functions=_LOOPS):
             compiled = torch._inductor.standalone_compile(
                 graph,
                 [*state, *copies],
                 dynamic_shapes="from_example_inputs",
-                options={"config_patches": {"cpp_wrapper": not on_cuda}},
+                options={"config_patches": {} if on_cuda else dict(_ON_A_CPU)},
             )
         kernel: Any = partial(compiled, *state)
         if on_cuda:
             logging.getLogger("tensordict").setLevel(logging.WARNING)  # it announces each capture
-            kernel = CudaGraphModule(kernel, device=state[0].device)
+            kernel = CudaGraphModule(kernel, device=device)
 
         def run(inputs: Mapping[Any, Tensor]) -> dict[str, Tensor]:
             outputs = kernel(*[value.contiguous() for value in inputs.values()])
-            return dict(zip(names, outputs, strict=True))
+            results = dict(zip(names, outputs, strict=True))
+            # Where a check has failed, a plain call raises the error that explains it.
+            return results if results.pop(_SOUND, True) else self.function(inputs)
 
         return run
+
+
+@contextmanager
+def _restoring(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Tracing runs the function, and must leave no step behind."""
+    copies = {tensor: tensor.clone() for tensor in tensors}
+    try:
+        yield
+    finally:
+        for tensor, copy in copies.items():
+            tensor.copy_(copy)
+
+
+def _with_fewer_inputs(traced: torch.fx.GraphModule, state: list[Tensor]) -> list[Tensor]:
+    """What ``traced`` needs of its first inputs, once it slices views from their vector itself."""
+    graph = traced.graph
+    inputs = graph.find_nodes(op="placeholder")
+    given = dict(zip(inputs, state, strict=False))
+    vectors = {
+        tensor.data_ptr(): node
+        for node, tensor in given.items()
+        if tensor.ndim == 1 and tensor.nbytes == tensor.untyped_storage().nbytes() > 0
+    }
+    with graph.inserting_before(inputs[-1].next):
+        for node, tensor in given.items():
+            vector = vectors.get(tensor.untyped_storage().data_ptr(), node)
+            if vector is not node and node.users and tensor.is_contiguous():
+                span = tensor.storage_offset(), tensor.storage_offset() + tensor.numel()
+                part = graph.call_function(torch.ops.aten.slice.Tensor, (vector, 0, *span))
+                view = graph.call_function(torch.ops.aten.view.default, (part, list(tensor.shape)))
+                node.replace_all_uses_with(view)
+    for node in [node for node in given if not node.users]:
+        graph.erase_node(node)
+        del given[node]
+    graph.set_codegen(torch.fx.graph.CodeGen())
+    traced.recompile()
+    return list(given.values())
 
 
 def _indexes_by_mask(node: torch.fx.Node) -> bool:

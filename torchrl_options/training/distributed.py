@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from torchrl_options.batch_threads import batch_threads
+from torchrl_options.cores import batch_threads, usable_cores
 from torchrl_options.envs.rewards import RunningMoments
 from torchrl_options.errors import UsageError
 from torchrl_options.ranks import Ranks
@@ -43,7 +43,7 @@ def join_ranks(device: torch.device, seed: int) -> Ranks:
 def cores_per_rank() -> int | None:
     """An even share of this machine's cores, if several ranks run on it."""
     local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max((os.cpu_count() or 1) // local, 1) if local > 1 else None
+    return max(usable_cores() // local, 1) if local > 1 else None
 
 
 def mean_metrics(by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from torchrl_options.training import plan
 from torchrl_options.training.compilation import Compiled, TensorFunction
 from torchrl_options.training.optimizers import Optimizer, layered
 
+Entries = dict[Any, Any]
 MOST_KEPT_BYTES = 10**8  # of past rollouts in a checkpoint
 
 
@@ -30,6 +31,27 @@ class Stage:
     ) -> None:
         self.loss, self.phases, self.phase, self.optimizers = loss, phases, phase, optimizers
         self.gradient: TensorFunction = self.differentiate
+        self.whole_step: TensorFunction | None = None
+
+    def compile(self) -> None:
+        """Compile the gradient; and with it the optimisers' step, if no other rank has a share."""
+        self.gradient, optimizers = (
+            Compiled(self.differentiate, self.loss),
+            self.optimizers.values(),
+        )
+        if self.loss.ranks.size == 1 and all(each.is_traceable for each in optimizers):
+            self.whole_step = Compiled(
+                lambda entries: self.apply(self.differentiate(entries)),
+                self.loss,
+                lambda: [tensor for each in optimizers for tensor in each.traced_state()],
+            )
+
+    def apply(self, results: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Step by the gradients among ``results``, and put their norms in their place."""
+        for name, optimizer in self.optimizers.items():
+            gradient = self.loss.ranks.mean(results.pop(f"gradient/{name}"))
+            results[f"grad_norm_{name}"] = optimizer.step(gradient)
+        return results
 
     def differentiate(self, entries: Mapping[NestedKey, Tensor]) -> dict[str, Tensor]:
         """Its terms on a batch's entries and, as ``gradient/<name>``, each optimiser's gradient."""
@@ -88,10 +110,10 @@ class Learner:
             for phase in phases
         ]
         for stage in self.stages if compile else ():
-            stage.gradient = Compiled(stage.differentiate, loss)
+            stage.compile()
         self._single_step = self._can_share_pass(phases, compile)
-        # Picking out the states to bootstrap from would break a trace, and wait for a GPU.
-        loss.targets.fixed_shapes = self._single_step and (compile or not loss.agent.unit.is_cpu)
+        # Picking out the states to bootstrap from would wait for a GPU.
+        loss.targets.fixed_shapes = self._single_step and not loss.agent.unit.is_cpu
         self._kept: list[TensorDictBase] = []
         self._history: dict[str, list[Tensor]] = defaultdict(list)
         self._unchecked_norms: list[Tensor] = []
@@ -101,18 +123,22 @@ class Learner:
         for optimizer in self.optimizers.values():
             optimizer.schedule(progress)
         loss, rows = self.loss, self._rows(rollout)
-        at_once = self._single_step and rows.numel() <= self.chunk_size
+        at_once = self.takes_at_once(rows.numel())
         # Alone, the one pass takes the statistics too, which a graph then does at no cost.
         watched = at_once and loss.ranks.size == 1
         if not watched:
             loss.agent.update_statistics(rows, loss.view(rows).valid, loss.ranks)
         with nullcontext() if watched else loss.unwatched():
             if at_once:
-                self._step(self.stages[0], [rows], rows.numel())
+                self._step(self.stages[0], [dict(rows.items(True, True))], rows.numel())
             else:
                 self._run_phases(loss.add_targets(rows, self.chunk_size))
         self.updates += 1
         loss.step(rollout.numel() * loss.ranks.size)
+
+    def takes_at_once(self, steps: int) -> bool:
+        """Whether an update on so many steps is a single pass over all of them."""
+        return self._single_step and steps <= self.chunk_size
 
     def check_finite(self) -> None:
         """Raise, naming the source, if a loss or gradient since the last call was not finite."""
@@ -215,7 +241,7 @@ class Learner:
             steps = data.reshape(-1)
             for _ in range(phase.epochs):
                 for rows in self._deal(data.shape, minibatches, fit.device):
-                    self._step(stage, self._chunks(steps, rows), len(rows))
+                    self._step(stage, self._chunks(steps, rows, data.shape[-1]), len(rows))
         phases = [stage.phase for stage in self.stages]
         needed = max(phase.keep - _rollouts_until(phase, self.updates + 1) for phase in phases)
         self._kept = self._kept[-needed:] if needed > 0 else []
@@ -231,15 +257,19 @@ class Learner:
         unread = [("next", key) for key in self.loss.agent.state_keys]
         return rollout.exclude(*unread).update(read)
 
-    def _chunks(self, steps: TensorDictBase, rows: Tensor) -> Iterator[TensorDictBase]:
+    def _chunks(self, steps: TensorDictBase, rows: Tensor, length: int) -> Iterator[Entries]:
         """The minibatch ``steps[rows]`` in parts, in which each step gets the same terms."""
-        loss = self.loss
+        loss, entries = self.loss, Entries(steps.items(True, True))
         if self.chunk_size < len(rows) and not loss.agent.recurrent:
             labels = steps.exclude(*loss.agent.inputs, "next")
             for term in loss.terms:
                 order = term.arrange(loss.view(labels[rows]))
                 rows = rows if order is None else rows[order]
-        return (steps[part] for part in rows.split(self.chunk_size))
+        for part in rows.split(self.chunk_size):  # indexing a TensorDict takes twice as long
+            chunk = {key: value.index_select(0, part) for key, value in entries.items()}
+            if loss.agent.recurrent:  # its envs then unroll side by side
+                chunk = {key: value.unflatten(0, (-1, length)) for key, value in chunk.items()}
+            yield chunk
 
     def _deal(self, shape: torch.Size, minibatches: int, device: torch.device) -> Tensor:
         """The rows of each minibatch: an even share of every env's steps, or else whole envs.
@@ -252,23 +282,35 @@ class Learner:
         shuffled = self.loss.ranks.shuffles(piles, size, device)
         starts = size * torch.arange(piles, device=device)[:, None]
         hands = (shuffled + starts).view(-1, minibatches)
-        return (span * hands.T[..., None] + torch.arange(span, device=device)).flatten(1)
+        return (
+            (span * hands.T[..., None] + torch.arange(span, device=device)).flatten(1).contiguous()
+        )
 
-    def _step(self, stage: Stage, chunks: Iterable[TensorDictBase], size: int) -> None:
+    def _step(self, stage: Stage, chunks: Iterable[Entries], size: int) -> None:
+        if stage.whole_step is not None and size <= self.chunk_size:
+            results = stage.whole_step(*chunks)
+        else:
+            results = stage.apply(self._accumulate(stage, chunks, size))
+        self._record(results)
+        self._unchecked_norms += [results[f"grad_norm_{name}"] for name in stage.optimizers]
+
+    def _accumulate(self, stage: Stage, chunks: Iterable[Entries], size: int) -> dict[str, Tensor]:
+        """Each optimiser's gradient over the ``size`` steps of all ``chunks``."""
         gradients: dict[str, Tensor] = {}
         for chunk in chunks:
-            entries: dict[Any, Any] = dict(chunk.items(True, True))
-            results = stage.gradient(entries)
-            for name in stage.optimizers:
-                gradient, share = results.pop(f"gradient/{name}"), chunk.numel() / size
-                gradient = gradient if share == 1 else gradient.mul_(share)
+            results, share = (
+                stage.gradient(chunk),
+                chunk[self.loss.tensor_keys.option].numel() / size,
+            )
+            for name in (f"gradient/{name}" for name in stage.optimizers):
+                gradient = results.pop(name) if share == 1 else results.pop(name).mul_(share)
                 gradients[name] = gradient.add_(gradients[name]) if name in gradients else gradient
-            for name, value in results.items():
-                self._history[name].append(value)
-        for name, optimizer in stage.optimizers.items():
-            norm = optimizer.step(self.loss.ranks.mean(gradients[name]))
-            self._history[f"grad_norm_{name}"].append(norm)
-            self._unchecked_norms.append(norm)
+            self._record(results)
+        return gradients
+
+    def _record(self, results: Mapping[str, Tensor]) -> None:
+        for name, value in results.items():
+            self._history[name].append(value)
 
 
 def _rollouts_until(phase: Phase, updates: int) -> int:

@@ -10,6 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from torchrl_options import plugins
 from torchrl_options.errors import UsageError, check_choice, check_positive
+from torchrl_options.tracing import is_traced
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "rmsprop": partial(torch.optim.RMSprop, foreach=False),
@@ -51,11 +52,25 @@ class Optimizer:
             self.inner = OPTIMIZERS[own.pop("name")](self.tensors, **own)
         self._nudge = 0.0 if "_target_" in own else NUDGE
         self._rates = [group["lr"] for group in self.inner.param_groups]
+        self._rate = self.tensors[0].new_tensor(self._rates[0])  # for a graph to read
+        self.is_traceable = self.tensors is not parameters and self._rate.is_cpu
 
     def schedule(self, progress: float) -> None:
         """Set the learning rate for the fraction ``progress`` of the run."""
         for group, rate in zip(self.inner.param_groups, self._rates, strict=True):
             group["lr"] = rate * (1 - progress if self.anneal else 1.0)
+        if self.is_traceable:
+            self._rate.fill_(self.inner.param_groups[0]["lr"])
+
+    def traced_state(self) -> list[Tensor]:
+        """The tensors that a graph of :meth:`step` reads and changes."""
+        (weights,), moments = self.tensors, self.inner.state[self.tensors[0]]
+        if not moments:  # torch would make them in its first step
+            adam = isinstance(self.inner, torch.optim.Adam)
+            names = ["exp_avg", "exp_avg_sq"] if adam else ["square_avg"]
+            moments |= {"step": torch.zeros((), dtype=torch.float32)}
+            moments |= {name: torch.zeros_like(weights) for name in names}
+        return [weights, self._rate, *moments.values()]
 
     def load_state_dict(self, state: dict[str, Any] | None) -> bool:
         """Go on from the inner optimiser's ``state``, if it is that of parameters like these."""
@@ -73,6 +88,9 @@ class Optimizer:
         norm, limit = torch.linalg.vector_norm(gradient), self.limit
         # Zeroing a bad gradient needs no look at it, which on a GPU would be a wait.
         gradient = gradient.mul_(limit / norm.clamp(min=limit)).nan_to_num_().add_(self._nudge)
+        if is_traced():
+            self._traced_step(gradient)
+            return norm
         if self.tensors is not self.parameters:
             self.tensors[0].grad = gradient
         else:
@@ -81,6 +99,21 @@ class Optimizer:
                 tensor.grad = part.view_as(tensor)
         self.inner.step()
         return norm
+
+    def _traced_step(self, gradient: Tensor) -> None:
+        """Torch's own steps take the rate and the count as numbers, which a graph would fix."""
+        (weights,), (settings,) = self.tensors, self.inner.param_groups
+        moments = self.inner.state[weights]
+        count = moments["step"].add_(1).double()
+        if "betas" in settings:
+            first, second = settings["betas"]
+            mean, square = moments["exp_avg"], moments["exp_avg_sq"]
+            unbiased = [(1 / (1 - decay**count)).to(weights) for decay in (first, second)]
+            square = square.lerp_(gradient.square(), 1 - second) * unbiased[1]
+            gradient = mean.lerp_(gradient, 1 - first) * unbiased[0]
+        else:
+            square = moments["square_avg"].lerp_(gradient.square(), 1 - settings["alpha"])
+        weights.sub_(self._rate * gradient / (square.sqrt() + settings["eps"]))
 
 
 def layered(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,102 @@
+"""A run compiles a user's code by default only where a graph stays true to it."""
+
+import random
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from tensordict.nn import TensorDictModule
+from torch import nn
+
+import torchrl_options as tro
+from tests import extensions
+from tests.helpers import agent_and_rollout
+from torchrl_options.training import compilation
+from torchrl_options.training.traceable import Reach, why_untraceable
+
+GAIN, SETTINGS, TABLE = 2.0, SimpleNamespace(gain=2.0), torch.ones(3)
+
+
+def noisy(x):
+    return x + random.random()
+
+
+def imports_late(x):
+    import time
+
+    return x * time.time()
+
+
+class Scaled(nn.Module):
+    offset = 0.0
+
+    def __init__(self, function=None):
+        super().__init__()
+        self.layer, self.function = nn.Linear(3, int(np.prod([3]))), function
+
+    def forward(self, x):
+        return GAIN * self.layer(x).tanh() + self.offset
+
+
+class Stepping(Scaled):
+    def step(self, x):
+        return noisy(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * SETTINGS.gain,
+        lambda x: x * TABLE,
+        lambda x: torch.as_tensor(np.sin(x)),
+        lambda x: x * x.tolist()[0],
+        lambda x: print(x) or x,
+        lambda x: [noisy(row) for row in x],
+        partial(noisy),
+        imports_late,
+        torch.no_grad()(noisy),
+    ],
+)
+def test_code_that_leaves_torch_is_found(function):
+    assert not Reach(Scaled(function)).is_closed
+    assert not Reach(TensorDictModule(function, ["x"], ["y"])).is_closed
+
+
+def test_so_are_a_hook_a_helper_method_and_an_option():
+    hooked = nn.Linear(3, 3)
+    hooked.register_forward_hook(lambda _, inputs, output: noisy(output))
+    assert not Reach(hooked).is_closed
+    assert not Reach(Stepping()).is_closed
+    options = [tro.Option(termination=lambda td: noisy(td["observation"][:, 0]) > 1), tro.Option()]
+    agent, _ = agent_and_rollout(num_options=1, options=options)
+    assert why_untraceable(tro.OptionCriticLoss(agent))
+
+
+def test_code_in_plain_torch_is_compiled():
+    options = [tro.Option(termination=lambda td: td["observation"][:, 0] > GAIN), tro.Option()]
+    agent, _ = agent_and_rollout(num_options=1, options=options, recurrent="gru")
+    terms = [extensions.Bonus(), extensions.Anchor(), extensions.Distil(agent)]
+    assert why_untraceable(tro.OptionCriticLoss(agent, extra_terms=terms)) is None
+    assert Reach(Scaled(torch.tanh)).is_closed
+
+
+def test_a_graph_follows_a_constant_that_changes(monkeypatch, uncompiled_graphs):
+    module, x = Scaled(), torch.ones(3)
+    function = compilation.Compiled(lambda entries: {"y": module(entries["x"])}, module)
+    first = function({"x": x})["y"]
+    monkeypatch.setitem(globals(), "GAIN", 4.0)
+    assert function({"x": x})["y"].allclose(2 * first)
+    monkeypatch.setattr(Scaled, "offset", 1.0)
+    assert function({"x": x})["y"].allclose(2 * first + 1)
+
+
+def test_a_compiled_option_still_names_its_bad_action(uncompiled_graphs, recwarn):
+    env = tro.make_env("Pendulum-v1", 4)
+    faster = tro.Option(policy=lambda td: 3.0 * (td["observation"][:, 2].abs() > 1.5), name="wild")
+    agent = tro.make_agent(env.observation_spec, env.action_spec, options=[faster])
+    collector = tro.LeanCollector(env, agent, 400, compile=True)
+    with pytest.raises(tro.UsageError, match=r"'wild' gave the action \[3.0\]"):
+        collector.rollout()
+    assert not any("uncompiled" in str(warning.message) for warning in recwarn)
