@@ -30,11 +30,25 @@ class Ranks:
     generator: torch.Generator | None = None
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean over ranks."""
+        """The mean over ranks. Each must make the same call.
+
+        Args:
+            values: this rank's, of the same shape in every rank.
+
+        Returns:
+            Their mean, of that shape.
+        """
         return values if self.size == 1 else self.sum(values / self.size)
 
     def sum(self, values: Tensor) -> Tensor:
-        """The sum over ranks."""
+        """The sum over ranks. Each must make the same call.
+
+        Args:
+            values: this rank's, of the same shape in every rank.
+
+        Returns:
+            Their sum, of that shape.
+        """
         if self.size > 1:
             values = values.clone()
             with _connected():
@@ -42,11 +56,25 @@ class Ranks:
         return values
 
     def any(self, flag: bool) -> bool:
-        """Whether any rank's ``flag`` is set."""
+        """Agree on a flag. Each rank must make the same call.
+
+        Args:
+            flag: this rank's.
+
+        Returns:
+            Whether any rank's is set.
+        """
         return flag if self.size == 1 else bool(self.mean(torch.tensor(float(flag))))
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's ``value``."""
+        """Share a value with all ranks. Each must make the same call.
+
+        Args:
+            value: this rank's; anything that can be pickled.
+
+        Returns:
+            Every rank's value, in the order of the ranks.
+        """
         values = [value] * self.size
         if self.size > 1:
             with _connected():
@@ -54,7 +82,16 @@ class Ranks:
         return values
 
     def shuffles(self, rows: int, length: int, device: torch.device) -> Tensor:
-        """This rank's ``rows`` of the random permutations that one process would draw for all."""
+        """This rank's share of the random permutations that one process would draw for all.
+
+        Args:
+            rows: how many permutations each rank gets.
+            length: of each permutation.
+            device: where the result goes.
+
+        Returns:
+            ``[rows, length]`` indices. Each row holds every number below ``length`` once.
+        """
         source = device if self.generator is None else self.generator.device
         draws = torch.rand(self.size, rows, length, generator=self.generator, device=source)
         return draws[self.rank].to(device).argsort(-1)

@@ -46,11 +46,22 @@ def evaluate(
         greedy: take the likeliest action and option. Termination is still sampled.
 
     Returns:
-        ``eval_return`` and ``eval_length``, the mean raw score and steps of a game;
-        ``eval_returns``, every score; ``eval_interval``, the 95% interval of their mean;
-        ``success_rate`` if the task reports success; and ``option_names``, ``option_use``,
-        ``option_duration``, ``termination_rate``, ``hellinger`` and ``hellinger_weighted``. A
-        group's score is the mean of its members'.
+        A dict with these keys. A group's score is the mean of its members'.
+
+        - ``eval_return``: the mean raw score of a game.
+        - ``eval_interval``: the 95% interval of that mean, ``[low, high]``; None for one game.
+        - ``eval_returns``: the score of every game.
+        - ``eval_length``: the mean number of steps in a game.
+        - ``success_rate``: the share of games that succeeded, only if the task reports success.
+        - ``option_names``: the name of each option.
+        - ``option_use``: each option's share of the steps, in the same order.
+        - ``option_duration``: the mean steps until the option changes or a new episode starts.
+        - ``termination_rate``: the share of steps at which the running option ended, even if it
+          was then drawn again. The first step of an episode does not count.
+        - ``hellinger``: the mean distance between two options' action distributions, over all
+          pairs and a sample of the states. It is from 0 (alike, or a flat agent) to 1.
+        - ``hellinger_weighted``: the same, with each pair weighted by the product of their use.
+          It is 0 if only one option is used.
 
     Examples:
         >>> import torchrl_options as tro

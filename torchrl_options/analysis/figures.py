@@ -23,7 +23,14 @@ from torchrl_options.modules.distributions import (
 
 
 def plot_use(profile: OptionProfile) -> Figure:
-    """Each option's share of the steps, and the lengths of its unbroken runs."""
+    """Each option's share of the steps, and the lengths of its unbroken runs.
+
+    Args:
+        profile: from :func:`~torchrl_options.profile_options`.
+
+    Returns:
+        A figure with a bar chart and a box plot.
+    """
     figure, (use, lengths) = style.panels(2)
     style.option_bars(use, profile.use.numpy(), "share of steps", profile.names)
     options = range(len(profile.use))
@@ -39,7 +46,14 @@ def plot_use(profile: OptionProfile) -> Figure:
 
 
 def plot_distances(profile: OptionProfile) -> Figure:
-    """The mean Hellinger distance and KL divergence of each pair."""
+    """The mean Hellinger distance and KL divergence of each pair.
+
+    Args:
+        profile: from :func:`~torchrl_options.profile_options`.
+
+    Returns:
+        A figure with a K × K heat map for each of the two.
+    """
     figure, grid = style.panels(2, 3.6)
     count = len(profile.use)
     first, second = option_pairs(count)
@@ -52,7 +66,14 @@ def plot_distances(profile: OptionProfile) -> Figure:
 
 
 def plot_switches(profile: OptionProfile) -> Figure:
-    """Which option is drawn when each one ends."""
+    """Which option is drawn when each one ends.
+
+    Args:
+        profile: from :func:`~torchrl_options.profile_options`.
+
+    Returns:
+        A figure with a K × K heat map. A row holds the shares of one option's endings.
+    """
     figure, (axes,) = style.panels(1, 3.6)
     figure.set_figwidth(style.WIDTH / 2)
     shares = profile.switches / profile.switches.sum(1, keepdim=True)
@@ -62,7 +83,14 @@ def plot_switches(profile: OptionProfile) -> Figure:
 
 
 def plot_features(profile: OptionProfile) -> Figure:
-    """t-SNE of the policy's features, by the option that was running."""
+    """t-SNE of the policy's features, by the option that was running.
+
+    Args:
+        profile: from :func:`~torchrl_options.profile_options`.
+
+    Returns:
+        A figure with a dot for each sampled state.
+    """
     features, inverse = profile.features.unique(dim=0, return_inverse=True)
     points = np.zeros((len(features), 2))
     if min(features.shape) > 1:
@@ -85,7 +113,16 @@ def plot_features(profile: OptionProfile) -> Figure:
 
 
 def plot_timeline(option: Tensor, reward: Tensor, num_options: style.Options) -> Figure:
-    """The running option and the score at each step of one episode. Both are ``[time]``."""
+    """The running option and the score at each step of one episode.
+
+    Args:
+        option: the one running at each step, ``[time]``.
+        reward: of each step, ``[time]``.
+        num_options: the number of options, or their names.
+
+    Returns:
+        A figure with the options above and the score so far below.
+    """
     names = style.ticks(num_options)
     figure, (options, score) = style.panels(
         2, min(1.5 + len(names) / 12, 3.0), columns=1, sharex=True
@@ -104,7 +141,16 @@ def plot_timeline(option: Tensor, reward: Tensor, num_options: style.Options) ->
 def plot_reward_components(
     components: Mapping[str, Tensor], option: Tensor, num_options: style.Options
 ) -> Figure:
-    """A histogram of each per-step quantity for each option. All tensors have one shape."""
+    """A histogram of each per-step quantity for each option.
+
+    Args:
+        components: the quantities by name, each ``[*batch]``. Only finite values count.
+        option: the one running at each step, ``[*batch]``.
+        num_options: the number of options, or their names.
+
+    Returns:
+        A figure with a panel for each quantity.
+    """
     figure, grid = style.panels(len(components))
     for axes, (name, values) in zip(grid, components.items(), strict=True):
         known = values.isfinite()
@@ -120,7 +166,15 @@ def plot_reward_components(
 
 
 def plot_forced_returns(returns: Tensor, names: Sequence[str] = ()) -> Figure:
-    """Each option's mean score when it alone acts, with a dot for each of ``[K, games]``."""
+    """Each option's mean score when it alone acts.
+
+    Args:
+        returns: the score of each game, ``[K, games]``.
+        names: of the options; by default their numbers.
+
+    Returns:
+        A figure with a bar for each option and a dot for each game.
+    """
     figure, (axes,) = style.panels(1)
     style.option_bars(axes, returns.mean(1).numpy(), "return when forced", names or len(returns))
     axes.plot(range(len(returns)), returns.numpy(), "o", color="black", markersize=3)
@@ -133,7 +187,17 @@ def plot_policies(
     num_options: style.Options,
     pictures: Sequence[np.ndarray] = (),
 ) -> Figure:
-    """All options' action distributions (``[states, K, n]``) under a picture of each state."""
+    """All options' action distributions in a few states.
+
+    Args:
+        policies: those of all options, with parameters ``[states, K, n]``.
+        option: the one running in each state, ``[states]``.
+        num_options: the number of options, or their names.
+        pictures: an image of each state, to draw above its distributions; by default none.
+
+    Returns:
+        A figure with a column for each state.
+    """
     if isinstance(policies, MultiCategoricalActions):  # its choices are drawn side by side
         policies = CategoricalActions(torch.cat([part.log_probs for part in policies.parts], -1))
     count, names = len(option), style.labels(num_options)

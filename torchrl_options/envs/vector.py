@@ -82,7 +82,14 @@ class VectorEnv(EnvBase):
 
     @contextmanager
     def released(self, seed: int) -> Iterator[None]:
-        """Close the simulator inside this context; then open a new one, which needs a reset."""
+        """Close the simulator inside this context; then open a new one, which needs a reset.
+
+        Args:
+            seed: from which the new simulator's envs get their seeds.
+
+        Returns:
+            A context manager, for a ``with`` statement.
+        """
         self.stream.simulator.close()
         yield
         self.stream.simulator = self._make_simulator(spread_seed(seed, self.batch_size[0]))

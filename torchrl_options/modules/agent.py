@@ -146,6 +146,9 @@ class OptionAgent(KeyedModule):
             tensordict: the agent's inputs, of any batch shape. It is written to.
             option: the one to follow in each row, ``[*batch]``.
             started: where it starts anew, ``[*batch]``; by default where it was not running.
+
+        Returns:
+            ``tensordict``, with the action and everything else that a call writes.
         """
         keys, outputs = self.tensor_keys, AgentPass(self, tensordict, acting=True)
         if started is None:
@@ -159,6 +162,9 @@ class OptionAgent(KeyedModule):
     def outlook(self, tensordict: TensorDictBase) -> tuple[Tensor, Tensor]:
         """At these inputs: the previous option's chance of ending, and which ones may start.
 
+        Args:
+            tensordict: the agent's inputs, ``[*batch]``.
+
         Returns:
             A ``[*batch]`` probability, and a ``[*batch, K]`` mask.
         """
@@ -168,7 +174,14 @@ class OptionAgent(KeyedModule):
         return outputs.termination_of(tensordict[keys.previous_option]), mask.bool()
 
     def next_states(self, steps: TensorDictBase) -> TensorDictBase:
-        """The agent's inputs after each of ``steps``, for a reward that depends on them."""
+        """The agent's inputs after each of ``steps``, for a reward that depends on them.
+
+        Args:
+            steps: collected steps with their "next" entries, ``[*batch]``.
+
+        Returns:
+            A shallow copy of those entries that the agent can run on, ``[*batch]``.
+        """
         keys, later = self.tensor_keys, steps["next"].copy()
         if later.get(self.state_keys[0], None) is None:
             raise UsageError("This reward needs the next observations. Set compact_obs=False.")
@@ -176,7 +189,14 @@ class OptionAgent(KeyedModule):
         return later.set(keys.is_init, torch.zeros_like(steps[keys.is_init]))
 
     def own_rewards(self, steps: TensorDictBase) -> Tensor:
-        """The reward that the running option gives itself at each of ``steps``, ``[*batch]``."""
+        """The reward that the running option gives itself. The agent needs given options.
+
+        Args:
+            steps: collected steps with their "next" entries, ``[*batch]``.
+
+        Returns:
+            One reward for each step, ``[*batch]``.
+        """
         assert self.given is not None
         before, after = (AgentPass(self, each).view for each in (steps, self.next_states(steps)))
         assert before is not None
@@ -225,13 +245,24 @@ class OptionAgent(KeyedModule):
         self.normalizer.update(steps, new, ranks)
 
     def initial_state(self, *batch_size: int) -> TensorDictBase:
-        """Every input of an episode's first step but the observation, for stepping by hand."""
+        """Every input of an episode's first step but the observation, for stepping by hand.
+
+        Args:
+            batch_size: the env's batch shape, as separate numbers; none for a single env.
+
+        Returns:
+            ``is_init``, set to True, and zeros for the previous option and any memory.
+        """
         state = carried_spec(self).zero(batch_size)
         state.set(self.tensor_keys.is_init, torch.ones(*batch_size, 1, dtype=torch.bool))
         return state.to(self.unit.device)
 
     def step(self, frames: int) -> None:
-        """Advance the selector's schedule, if it has one. Call it after each update."""
+        """Advance the selector's schedule, if it has one. Call it after each update.
+
+        Args:
+            frames: how many were collected since the last call.
+        """
         if advance := getattr(self.selector, "step", None):
             advance(frames)
 

@@ -114,14 +114,26 @@ class AgentPass:
         return self._policies
 
     def policy_of(self, option: Tensor) -> ActionDistribution:
-        """The action distribution of one ``option`` (``[*batch]``) at each step."""
+        """The action distribution of one option at each step.
+
+        Args:
+            option: which one, ``[*batch]``.
+
+        Returns:
+            Its entry of :attr:`policies`, without the dimension of the options.
+        """
         return self._pick(self.policies, option)
 
     def value_of(self, option: Tensor, started: Tensor | None = None) -> Tensor:
-        """Q(s, ω) for one ``option`` at each step, ``[*batch]``.
+        """The value of one option at each step. A timed option's depends on the steps it has left.
 
-        A timed option's value depends on the steps that it has left. It is taken to go on from the
-        step before, except where it has just ``started``.
+        Args:
+            option: which one, ``[*batch]``.
+            started: where it has just started, ``[*batch]``. Elsewhere, and by default everywhere,
+                a timed option is taken to go on from the step before.
+
+        Returns:
+            Q(s, ω), ``[*batch]``.
         """
         value = self._pick(self.option_values, option)
         if self._keys.elapsed_values not in self.agent.writers:
@@ -130,7 +142,14 @@ class AgentPass:
         return value + (change if started is None else change.masked_fill(started, 0.0))
 
     def own_value_of(self, option: Tensor) -> Tensor:
-        """W(s, ω), the value of its own reward for one ``option`` at each step, ``[*batch]``."""
+        """The value of an option's own reward. Some :class:`Option` must have a ``reward``.
+
+        Args:
+            option: which one at each step, ``[*batch]``.
+
+        Returns:
+            W(s, ω), ``[*batch]``.
+        """
         assert self.agent.given is not None
         return functional.pick(self[self._keys.own_values], self.agent.given.firsts[option])
 
@@ -144,14 +163,26 @@ class AgentPass:
         return policies
 
     def impose(self, option: Tensor, started: Tensor) -> None:
-        """Take ``option`` to be running, in place of any termination and choice, ``[*batch]``."""
+        """Take ``option`` to be running, in place of any termination and choice.
+
+        Args:
+            option: the one at each step, ``[*batch]``.
+            started: True where it starts anew, ``[*batch]``.
+        """
         keys = self._keys
         self._finished.append("execution")
         self._scratch.set(keys.option, option.clone()).set(keys.option_started, started[..., None])
         self._scratch.set(("next", keys.previous_option), option.clone())
 
     def termination_of(self, option: Tensor) -> Tensor:
-        """β(s, ω) for one ``option`` at each step, ``[*batch]``."""
+        """The probability that one option ends, at each step.
+
+        Args:
+            option: which one, ``[*batch]``.
+
+        Returns:
+            β(s, ω), ``[*batch]``.
+        """
         return self._pick(self.termination, option)
 
     def pairwise_hellinger(self) -> Tensor:
@@ -160,12 +191,28 @@ class AgentPass:
         return first.hellinger(second)
 
     def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
-        """Each option's probability of running here, whether kept or drawn, ``[*batch, K]``."""
+        """Each option's probability of running here, whether kept or drawn.
+
+        Args:
+            previous_option: the one that ran at the step before, ``[*batch]``.
+            is_init: True where an episode starts, so that an option is always drawn, ``[*batch]``.
+
+        Returns:
+            Probabilities that sum to one, ``[*batch, K]``.
+        """
         termination = self.termination_of(previous_option).masked_fill(is_init, 1.0)
         return functional.choice_probs(self.option_probs, termination, previous_option)
 
     def arrival_value(self, option: Tensor, cost: float) -> Tensor:
-        """U(s, ω), the value of reaching these states with ``option`` running, ``[*batch]``."""
+        """The value of reaching these states with an option still running.
+
+        Args:
+            option: which one, ``[*batch]``.
+            cost: the deliberation cost, paid only if it ends.
+
+        Returns:
+            U(s, ω) = (1 - β) Q + β (V - cost), ``[*batch]``. For a flat agent it is Q.
+        """
         option_value = self.value_of(option)
         if self.agent.num_options == 1:
             return option_value

@@ -22,7 +22,14 @@ class ActionDistribution(Protocol):
     """What losses and analyses ask of an option policy's output."""
 
     def of_option(self, option: Tensor) -> Self:
-        """From the distributions of all options, those of ``option`` (``[*batch]``)."""
+        """From the distributions of all options, those of one option at each step.
+
+        Args:
+            option: which one, ``[*batch]``.
+
+        Returns:
+            One distribution for each step, without the dimension of the options.
+        """
 
     def pairs(self) -> tuple[Self, Self]:
         """From the distributions of all options, both members of every pair."""
@@ -40,19 +47,47 @@ class ActionDistribution(Protocol):
         """The greedy action."""
 
     def log_prob(self, action: Tensor) -> Tensor:
-        """Log-probability of an action, in the form that ``sample`` returns."""
+        """How likely an action is.
+
+        Args:
+            action: in the form that :meth:`sample` returns.
+
+        Returns:
+            Its log-probability, ``[*batch]`` for one option.
+        """
 
     def entropy(self) -> Tensor:
         """Entropy in nats."""
 
     def hellinger(self, other: Self) -> Tensor:
-        """Hellinger distance to ``other``."""
+        """Hellinger distance to ``other``.
+
+        Args:
+            other: distributions of the same kind and shape.
+
+        Returns:
+            A distance from 0 to 1 for each distribution, ``[*batch]`` for one option.
+        """
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other)."""
+        """KL(self || other).
+
+        Args:
+            other: distributions of the same kind and shape.
+
+        Returns:
+            The divergence in nats for each distribution, ``[*batch]`` for one option.
+        """
 
     def as_vector(self, action: Tensor) -> Tensor:
-        """An action as a network's input: one-hot if discrete, else a vector about zero."""
+        """An action as a network's input.
+
+        Args:
+            action: in the form that :meth:`sample` returns.
+
+        Returns:
+            One-hot if discrete, else a vector about zero, ``[*batch, action_size]``.
+        """
 
     def parameters(self) -> Tensor:
         """The numbers that depend on the state, joined along the last dimension."""

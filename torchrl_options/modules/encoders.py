@@ -60,7 +60,14 @@ class Encoder(TensorDictModuleBase):
         return tensordict.set(self.out_keys[0], self.encode(tensordict[self.in_keys[0]]))
 
     def encode(self, observation: Tensor) -> Tensor:
-        """The features of a plain tensor."""
+        """Encode a plain tensor.
+
+        Args:
+            observation: ``[*batch, *shape]``.
+
+        Returns:
+            Its features, ``[*batch, out_features]``.
+        """
         batch_dims = observation.ndim - len(self.shape)
         if observation.shape[batch_dims:] != self.shape:
             raise UsageError(

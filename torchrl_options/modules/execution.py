@@ -93,7 +93,14 @@ class CallAndReturn(KeyedModule):
         return tensordict.set(("next", keys.previous_option), option.clone())
 
     def nothing_may_start(self, previous: int | None) -> UsageError:
-        """The error for a state in which no option may start, after the ``previous`` one."""
+        """The error for a state in which no option may start.
+
+        Args:
+            previous: the number of the option that ended there; None at an episode's start.
+
+        Returns:
+            The error, for the caller to raise.
+        """
         ended = previous is not None and f"where {self.names[previous]!r} ended"
         return UsageError(
             f"None of the options {', '.join(map(repr, self.names))} may start "

@@ -75,7 +75,14 @@ class Normalizer(KeyedModule):
 
     @torch.no_grad()
     def update(self, steps: TensorDictBase, counted: Tensor, ranks: Ranks | None = None) -> None:
-        """Add the ``steps`` where ``counted`` (``[*batch]``) is True, and those of other ranks."""
+        """Add steps to the statistics.
+
+        Args:
+            steps: holds the entries before they are standardised, ``[*batch]``.
+            counted: True at the steps to add, ``[*batch]``.
+            ranks: the processes whose steps count too; by default none. Each must make the same
+                call.
+        """
         ranks = ranks or Ranks()
         added = ranks.sum(counted.sum())
         if is_at_hand(added) and not added:

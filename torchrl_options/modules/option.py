@@ -86,6 +86,9 @@ class Option:
         Args:
             actions: how many there are, or their names in order.
 
+        Returns:
+            The options, in the order of the actions.
+
         Examples:
             >>> [option.name for option in Option.primitives(2)]
             ['action 0', 'action 1']

@@ -61,11 +61,25 @@ class OptionPolicy(KeyedModule):
         self.out_keys = [self.tensor_keys.action, self.tensor_keys.action_log_prob]
 
     def get_dist(self, tensordict: TensorDictBase) -> ActionDistribution:
-        """The action distributions of all options."""
+        """Compute a policy from each option's head.
+
+        Args:
+            tensordict: holds ``features``, ``[*batch, in_features]``, and any ``action_mask``.
+
+        Returns:
+            The action distributions of all options, with parameters ``[*batch, K, n]``.
+        """
         raise NotImplementedError
 
     def distributions(self, tensordict: TensorDictBase) -> ActionDistribution:
-        """Those of :meth:`get_dist`, after any options have taken theirs from another's head."""
+        """The policies that the options act by.
+
+        Args:
+            tensordict: as for :meth:`get_dist`.
+
+        Returns:
+            Those of :meth:`get_dist`, after any options have taken theirs from another's head.
+        """
         policies = self.get_dist(tensordict)
         return policies if self.heads is None else policies.select(self.heads)
 

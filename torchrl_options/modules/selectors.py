@@ -59,7 +59,11 @@ class EpsilonGreedySelector(KeyedModule):
         self.out_keys = [self.tensor_keys.option_probs]
 
     def step(self, frames: int = 1) -> None:
-        """Advance the schedule by ``frames``."""
+        """Advance the schedule of ε.
+
+        Args:
+            frames: by how many frames; by default 1.
+        """
         if self.eps_end != self.eps_init:
             progress = (self.frames.add_(frames) / self.annealing_num_steps).clamp(max=1.0)
             self.epsilon.copy_(self.eps_init * (1 - progress) + self.eps_end * progress)
@@ -105,7 +109,14 @@ class SoftmaxSelector(KeyedModule):
         return tensordict.set(keys.option_probs, log_probs.exp())
 
     def scores(self, features: Tensor) -> Tensor:
-        """The logits of the options, ``[*batch, K]``."""
+        """Score the options, before any ``option_mask`` applies.
+
+        Args:
+            features: ``[*batch, in_features]``.
+
+        Returns:
+            Their logits, ``[*batch, K]``.
+        """
         return self.logits(features)
 
 
@@ -129,7 +140,14 @@ class InterestSelector(SoftmaxSelector):
         self.interest_logits = orthogonal(nn.Linear(in_features, num_options), HEAD_GAIN)
 
     def interest(self, features: Tensor) -> Tensor:
-        """I(s, ω), ``[*batch, K]``."""
+        """Each option's interest in the state.
+
+        Args:
+            features: ``[*batch, in_features]``.
+
+        Returns:
+            I(s, ω), from 0 to 1, ``[*batch, K]``.
+        """
         return self.interest_logits(features).sigmoid()
 
     def scores(self, features: Tensor) -> Tensor:

@@ -80,12 +80,24 @@ class Batch:
         return self.targets.loss.agent
 
     def key(self, name: str) -> NestedKey:
-        """Where the entry ``name`` is stored."""
+        """Where an entry is stored.
+
+        Args:
+            name: a field of :class:`BatchKeys`, or the name of any other entry.
+
+        Returns:
+            Its key in ``tensordict``. Those of the reward and the end flags are under "next".
+        """
         key = getattr(self.tensor_keys, name, name)
         return ("next", key) if name in AFTER_STEP else key
 
     def write(self, **entries: Tensor) -> None:
-        """Store ``[*batch]`` tensors by name: a field's, or a new one."""
+        """Store tensors in the batch.
+
+        Args:
+            entries: each ``[*batch, ...]``, named by a field of :class:`BatchKeys` or by a new
+                name. A field's comes as ``[*batch]``, without TorchRL's trailing 1.
+        """
         for name, value in entries.items():
             self.tensordict.set(self.key(name), value.unsqueeze(-1) if name in _COLUMNS else value)
 
@@ -97,7 +109,14 @@ class Batch:
         return torch.stack(found).all(0) if found else None
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of ``[*batch, ...]`` values over the real steps of all ranks."""
+        """The mean over the real steps of all ranks. Each rank must make the same call.
+
+        Args:
+            values: ``[*batch, ...]``.
+
+        Returns:
+            Their mean, without the batch dimensions.
+        """
         steps = values.reshape(self.tensordict.numel(), *values.shape[self.tensordict.ndim :])
         if (valid := self.valid) is None:
             return self.ranks.mean(steps.mean(0))
@@ -105,7 +124,11 @@ class Batch:
         return self.ranks.mean(steps.where(valid, 0.0).sum(0)) / self.ranks.mean(valid.sum())
 
     def number_steps(self, cut: Tensor) -> None:
-        """Store each step's episode and place in it, which outlast any split of the rollout."""
+        """Store each step's episode and place in it, which outlast any split of the rollout.
+
+        Args:
+            cut: True at the steps that the next column does not continue, ``[*batch, time]``.
+        """
         # A random start keeps the episodes of different rollouts apart, should they be joined.
         first_episode = torch.randint(2**62, (), device=cut.device)
         self.write(
@@ -114,7 +137,14 @@ class Batch:
         )
 
     def has_next(self, keys: Sequence[NestedKey]) -> bool:
-        """Whether the next states are stored, as they are unless a collector is ``compact_obs``."""
+        """Whether the next states are stored, as they are unless a collector is ``compact_obs``.
+
+        Args:
+            keys: the agent's ``state_keys``. Only the first is looked for.
+
+        Returns:
+            True if it is under "next", or if there are no keys.
+        """
         return not keys or self.tensordict.get(("next", keys[0]), None) is not None
 
     def sequence_starts(self) -> Tensor:
@@ -127,6 +157,12 @@ class Batch:
 
         Joined, sliced and shuffled rollouts break off without a ``done``, so a step continues only
         where the ``carried`` entries under "next" are also the next column's.
+
+        Args:
+            carried: the entries to compare, usually the agent's ``state_keys``.
+
+        Returns:
+            True at those steps and in the last column, ``[*batch, time]``.
         """
         steps = self.tensordict
         if steps.ndim == 0 or "time" in steps.names[:-1]:

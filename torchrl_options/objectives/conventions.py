@@ -63,7 +63,14 @@ class ConventionalLoss(LossModule):
         return list(dict.fromkeys([*declared, *self._returned]))
 
     def select_out_keys(self, *out_keys: str) -> Self:
-        """Return only these entries from now on, until :meth:`reset_out_keys`."""
+        """Return only these entries from now on, until :meth:`reset_out_keys`.
+
+        Args:
+            out_keys: their names, from among those that the loss returns.
+
+        Returns:
+            The loss.
+        """
         self._selected = None
         if all(term.out_keys is not None for term in self.terms):
             for key in out_keys:
@@ -76,7 +83,11 @@ class ConventionalLoss(LossModule):
         self._selected = None
 
     def set_keys(self, **keys: NestedKey) -> None:
-        """Rename entries that the loss reads or writes, by their fields in :class:`BatchKeys`."""
+        """Rename entries that the loss reads or writes, by their fields in :class:`BatchKeys`.
+
+        Args:
+            keys: the new key of each field, as in ``advantage="my_advantage"``.
+        """
         super().set_keys(**{name: key and self.agent.inner_key(key) for name, key in keys.items()})
 
     @property
@@ -92,8 +103,14 @@ class ConventionalLoss(LossModule):
     ) -> Self:
         """Choose the option-aware form of ``GAE``, ``TDLambda``, ``TD0`` or ``TD1``.
 
-        It takes ``gamma``, ``lmbda`` and ``average_gae``; what you leave out stays as you last set
-        it. Given an estimator instead of its type, it assigns that.
+        Args:
+            value_type: one of those ``ValueEstimators``; by default ``GAE``. Given an estimator
+                instead, and no settings, it assigns that.
+            settings: ``gamma``, ``average_gae`` and, except for ``TD0`` and ``TD1``, ``lmbda``.
+                What you leave out stays as you last set it.
+
+        Returns:
+            The loss.
         """
         if isinstance(value_type, ValueEstimatorBase) and not settings:
             self._set_estimator(value_type)

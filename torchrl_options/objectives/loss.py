@@ -23,9 +23,8 @@ from torchrl_options.tracing import is_readable
 class AgentLoss(ConventionalLoss):
     """An algorithm: its terms, its phases and its checks on the agent.
 
-    Called on a batch, it runs ``agent`` once and hands the outputs to each term. The result holds
-    the terms' ``loss_*`` entries, whose sum is the loss, and their metrics. The loss holds the
-    agent itself, not a copy: ``loss.parameters()`` includes the agent's.
+    Called on a batch, it runs ``agent`` once and hands the outputs to each term. The loss holds
+    the agent itself, not a copy: ``loss.parameters()`` includes the agent's.
 
     Its settings take effect when assigned: ``loss.<name>_coeff`` is the weight of the term of that
     name, and ``loss.gamma``, ``loss.clip_epsilon`` and the like reach whatever holds them.
@@ -75,7 +74,11 @@ class AgentLoss(ConventionalLoss):
             self.add_term(OwnRewards(agent, getattr(self, "critic_coeff", 0.5)))
 
     def check_agent(self, agent: OptionAgent) -> None:
-        """Raise if this algorithm cannot train ``agent``. A subclass may override it."""
+        """Raise if this algorithm cannot train ``agent``. A subclass may override it.
+
+        Args:
+            agent: the agent that the loss is being built for.
+        """
 
     def add_term(self, term: Term, name: str | None = None) -> Self:
         """Add ``term``, under its own name by default. Do so before you build an optimiser.
@@ -104,7 +107,14 @@ class AgentLoss(ConventionalLoss):
         return self
 
     def forward(self, tensordict: TensorDictBase) -> TensorDict:
-        """All terms. Targets are computed from the same pass if the batch has none."""
+        """All terms. Targets are computed from the same pass if the batch has none.
+
+        Args:
+            tensordict: a ``[*batch, time]`` rollout, or any part of one that has its targets.
+
+        Returns:
+            The terms' ``loss_*`` entries, whose sum is the loss, and their metrics.
+        """
         return self._selection(self.evaluate_terms(tensordict, self.terms))
 
     def phase_loss(self, phase: str, tensordict: TensorDictBase) -> TensorDict:
@@ -172,7 +182,11 @@ class AgentLoss(ConventionalLoss):
         return self.agent.store_members(rollout, batch.tensordict)
 
     def step(self, frames: int) -> None:
-        """Advance the schedules of the agent and the terms. Call it after each update."""
+        """Advance the schedules of the agent and the terms. Call it after each update.
+
+        Args:
+            frames: how many were collected since the last call.
+        """
         self.agent.step(frames)
         for term in self.terms:
             term.step(frames)
@@ -231,10 +245,7 @@ class AgentLoss(ConventionalLoss):
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
-        """Inside this context, batches are neither checked nor added to the statistics.
-
-        Calls on minibatches then have no side effects, so they can be traced.
-        """
+        """In this context no batch is checked or added to statistics, so calls can be traced."""
         before, self._watching = self._watching, False
         try:
             yield

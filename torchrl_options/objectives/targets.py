@@ -57,30 +57,68 @@ class OptionTargets(ValueEstimatorBase):
         self.serve(None)
 
     def serve(self, loss: "AgentLoss | None") -> None:
-        """Belong to ``loss``, which does not become a submodule."""
+        """Belong to ``loss``, which does not become a submodule.
+
+        Args:
+            loss: the loss whose agent gives the values, or None for no loss.
+        """
         object.__setattr__(self, "loss", loss)
 
     def forward(self, tensordict: TensorDictBase, **_: Any) -> TensorDictBase:
-        """Write the targets into a ``[*batch, time]`` rollout."""
+        """Write the targets into a rollout, as :meth:`AgentLoss.add_targets` does.
+
+        Args:
+            tensordict: the rollout, ``[*batch, time]``.
+            _: further keyword arguments, which are ignored.
+
+        Returns:
+            The same rollout, with its targets.
+        """
         if self.loss is None:
             raise UsageError("OptionTargets needs an agent. Assign it to a loss's value_estimator.")
         return self.loss.add_targets(tensordict)
 
     def value_estimate(self, tensordict: TensorDictBase, **_: Any) -> Tensor:
-        """The value targets of a rollout, ``[*batch, time, 1]``. The rollout stays as it is."""
+        """Compute the value targets of a rollout, which stays as it is.
+
+        Args:
+            tensordict: the rollout, ``[*batch, time]``.
+            _: further keyword arguments, which are ignored.
+
+        Returns:
+            The targets, ``[*batch, time, 1]``. A group's have the members after time.
+        """
         written = self(tensordict.copy())
         assert self.loss is not None
         return self.loss.agent.per_member(written)[self.loss.tensor_keys.value_target]
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        """Each step's Q(s, option), and the value of arriving there with the previous option."""
+        """Keep the values from before the update, from which the targets are made.
+
+        Args:
+            outputs: the agent's pass over the batch.
+            batch: the steps, ``[*batch]``.
+
+        Returns:
+            ``old_value``, each step's Q(s, option); and ``arrival_value``, the value of arriving
+            there with the previous option. Both are ``[*batch]``.
+        """
         return {
             "old_value": outputs.value_of(batch.option, batch.option_started),
             "arrival_value": outputs.arrival_value(batch.previous_option, self.deliberation_cost),
         }
 
     def next_values(self, agent: OptionAgent, batch: Batch, cut: Tensor) -> Tensor:
-        """The value of arriving in each step's next state, in a batch with :meth:`remember`'s."""
+        """The value of arriving in each step's next state with its option running.
+
+        Args:
+            agent: whose networks give the values.
+            batch: a ``[*batch, time]`` rollout that has the entries of :meth:`remember`.
+            cut: True at the steps that the next column does not continue, ``[*batch, time]``.
+
+        Returns:
+            The values, ``[*batch, time]``. They mean nothing where the episode terminated.
+        """
         arrival = partial(AgentPass.arrival_value, cost=self.deliberation_cost)
         return self.at_next_states(agent, batch, cut, batch.arrival_value, arrival)
 
@@ -93,10 +131,18 @@ class OptionTargets(ValueEstimatorBase):
         remembered: Tensor,
         function: Callable[[AgentPass, Tensor], Tensor],
     ) -> Tensor:
-        """``function`` of each step's next state and its option, unless the episode terminated.
+        """Evaluate ``function`` at each step's next state, with that step's option.
 
-        ``remembered`` is that function of each step's own state and previous option, ``[*batch,
-        time, ...]``. Within an episode the next state is the next column, so it is known already.
+        Args:
+            agent: whose networks run.
+            batch: the rollout, ``[*batch, time]``.
+            cut: True at the steps that the next column does not continue, ``[*batch, time]``.
+            remembered: ``function`` of each step's own state and previous option, ``[*batch, time,
+                ...]``. Where there is no cut, the next column's value is used.
+            function: takes a pass over some states and an option for each, and gives their values.
+
+        Returns:
+            The values, shaped like ``remembered``. They mean nothing where the episode terminated.
         """
         inner = remembered.ndim - cut.ndim
         known = pad(remembered, (0, 0) * inner + (-1, 1))
@@ -119,14 +165,29 @@ class OptionTargets(ValueEstimatorBase):
         return known.index_put(rows, function(outputs, batch.option[rows]))
 
     def discount(self, batch: Batch) -> Tensor | float:
-        """Of each step's next value. A step of an :class:`OptionEnv` stands for several."""
+        """The discount of each step's next value.
+
+        Args:
+            batch: the steps, ``[*batch]``.
+
+        Returns:
+            ``gamma``. A step of an :class:`OptionEnv` stands for several, so there it is ``gamma``
+            to the power of their number, ``[*batch]``.
+        """
         steps = batch.tensordict.get(STEPS_TO_NEXT, None)
         if steps is None:
             return self.gamma
         return self.gamma ** steps.view(batch.tensordict.shape).to(batch.old_value)
 
     def write(self, batch: Batch, reward: Tensor, next_value: Tensor, cut: Tensor) -> None:
-        """Store ``value_target`` and ``advantage``."""
+        """Store ``value_target`` and ``advantage``.
+
+        Args:
+            batch: a ``[*batch, time]`` rollout that has the entries of :meth:`remember`.
+            reward: after the terms have adjusted it, ``[*batch, time]``.
+            next_value: from :meth:`next_values`, ``[*batch, time]``.
+            cut: True at the steps that the next column does not continue, ``[*batch, time]``.
+        """
         value = batch.old_value
         target = functional.option_lambda_return(
             reward.to(value.dtype),

@@ -24,19 +24,42 @@ class Callback:
     """
 
     def on_start(self, run: "Run") -> None:
-        """Before the first rollout, also of a resumed run."""
+        """Before the first rollout, also of a resumed run.
+
+        Args:
+            run: the run that is starting.
+        """
 
     def on_rollout(self, run: "Run", rollout: TensorDictBase) -> None:
-        """With each ``[num_envs, time]`` rollout, before the update learns from it."""
+        """With each rollout, before the update learns from it.
+
+        Args:
+            run: the run in progress.
+            rollout: the steps just collected, ``[num_envs, time]``.
+        """
 
     def on_update(self, run: "Run") -> None:
-        """After each rollout's update."""
+        """After each rollout's update.
+
+        Args:
+            run: the run in progress.
+        """
 
     def on_evaluation(self, run: "Run", result: Mapping[str, Any]) -> None:
-        """With the result of each :func:`evaluate`."""
+        """After each evaluation.
+
+        Args:
+            run: the run in progress.
+            result: what :func:`evaluate` returned.
+        """
 
     def on_end(self, run: "Run", summary: Mapping[str, Any]) -> None:
-        """After the run has finished and written its summary."""
+        """After the run has finished and written its summary.
+
+        Args:
+            run: the finished run.
+            summary: its results, by name.
+        """
 
 
 class _AfterUpdates(Callback):

@@ -99,7 +99,11 @@ class Run:
             records.begin(self.frames, backend, str(self.agent.unit.device), ranks.size)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
-        """Add numbers to the run's metrics, at the present frame count."""
+        """Add numbers to the run's metrics, at the present frame count.
+
+        Args:
+            metrics: the numbers, by name.
+        """
         self.metrics |= metrics
         if self._records:
             self._records.log(self.frames, metrics)

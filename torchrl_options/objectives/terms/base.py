@@ -106,37 +106,82 @@ class Term(nn.Module):
         return type(self).__module__.startswith("torchrl_options.")
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        """Named tensors of shape ``[*batch]``.
+        """Compute the term's losses and metrics.
 
-        Names that start with ``loss_`` are minimised. The others are metrics: they are averaged,
-        skipping NaN, and carry no gradient.
+        Args:
+            outputs: the agent's pass over the batch, which all terms share.
+            batch: the steps, with their targets and what the terms remembered, ``[*batch]``.
+
+        Returns:
+            Named tensors of shape ``[*batch]``. Names that start with ``loss_`` are minimised. The
+            others are metrics, which are averaged, skipping NaN, and carry no gradient.
         """
         return {}
 
     def check_agent(self, agent: OptionAgent) -> None:
-        """Raise if the term cannot train ``agent``. The loss calls it when it gets the term."""
+        """Raise if the term cannot train ``agent``. The loss calls it when it gets the term.
+
+        Args:
+            agent: the loss's agent.
+        """
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        """Values of the networks before the update, each ``[*batch, ...]``.
+        """Keep values of the networks from before the update.
 
-        Batches then have them by these names. It may get a rollout in several parts.
+        Args:
+            outputs: the agent's pass over the batch.
+            batch: the steps, ``[*batch]``. A rollout may come flattened and in several parts.
+
+        Returns:
+            Named tensors, each ``[*batch, ...]``. Batches then have them by these names.
         """
         return {}
 
     def adjust_reward(self, rollout: Batch, reward: Tensor) -> Tensor:
-        """The ``[*batch, time]`` reward that the targets are to use, such as with a bonus added."""
+        """Change the reward that the targets use, such as by adding a bonus.
+
+        Args:
+            rollout: ``[*batch, time]`` steps, with what the terms remembered.
+            reward: as the terms before this one left it, ``[*batch, time]``.
+
+        Returns:
+            The reward to use, ``[*batch, time]``.
+        """
         return reward
 
     def prepare(self, rollout: Batch, cut: Tensor) -> None:
-        """Store what needs the whole rollout and its targets. ``cut`` marks where it breaks off."""
+        """Store what needs the whole rollout and its targets, with :meth:`Batch.write`.
+
+        Args:
+            rollout: ``[*batch, time]`` steps, which have their targets.
+            cut: True at the steps that the next column does not continue, ``[*batch, time]``.
+        """
 
     def arrange(self, minibatch: Batch) -> Tensor | None:
-        """If the term couples steps: a row order that keeps them together in even-sized chunks."""
+        """If the term couples steps, keep them together when a minibatch is split into chunks.
+
+        Args:
+            minibatch: its ``[rows]`` steps, without the agent's inputs or the "next" entries.
+
+        Returns:
+            A ``[rows]`` order that keeps them together in even-sized chunks, or None for any order.
+        """
         return None
 
     def step(self, frames: int) -> None:
-        """Advance a schedule, after an update from this many frames."""
+        """Advance a schedule. It is called after each update.
+
+        Args:
+            frames: how many were collected since the last call.
+        """
 
     def overrides(self, *hooks: str) -> bool:
-        """Whether its class has its own version of any of these methods."""
+        """Ask which hooks the term uses.
+
+        Args:
+            hooks: names of methods of :class:`Term`, such as ``"prepare"``.
+
+        Returns:
+            Whether its class has its own version of any of them.
+        """
         return any(getattr(type(self), hook) is not getattr(Term, hook) for hook in hooks)

@@ -88,11 +88,26 @@ class ChoiceGradient(Term):
             raise UsageError(f"{type(self).__name__} needs an agent with num_options of 2 or more.")
 
     def advantage(self, rollout: Batch) -> Tensor:
-        """How good each step's choice was, given the whole rollout."""
+        """How good each step's choice was, given the whole rollout.
+
+        Args:
+            rollout: ``[*batch, time]`` steps, which have their targets.
+
+        Returns:
+            The advantages, ``[*batch, time]``.
+        """
         raise NotImplementedError
 
     def log_prob(self, outputs: AgentPass, batch: Batch) -> Tensor:
-        """Of each step's choice."""
+        """How likely each step's choice of option is.
+
+        Args:
+            outputs: the agent's pass over the batch.
+            batch: the steps, ``[*batch]``.
+
+        Returns:
+            The log-probabilities, ``[*batch]``.
+        """
         probs = outputs.choice_probs(batch.previous_option, batch.is_init)
         return _log(functional.pick(probs, batch.option))
 
@@ -125,7 +140,15 @@ class HighLevelGradient(ChoiceGradient):
     name = "choice"
 
     def baseline(self, outputs: AgentPass, batch: Batch) -> Tensor:
-        """The value of each state before the choice."""
+        """The value of each state before the choice.
+
+        Args:
+            outputs: the agent's pass over the batch.
+            batch: the steps, ``[*batch]``.
+
+        Returns:
+            What :meth:`advantage` subtracts from the value target, ``[*batch]``.
+        """
         arrival = outputs.arrival_value(batch.previous_option, cost=0.0)
         return outputs.state_value.where(batch.is_init, arrival)
 

@@ -64,7 +64,14 @@ class SkillReward(Term):
         self.scale = ReturnScale(1)
 
     def reward(self, batch: Batch) -> Tensor:
-        """Of the running option at each step, ``[*batch]``."""
+        """The reward that the running option earns.
+
+        Args:
+            batch: steps that hold ``skill_before`` and ``skill_after``, ``[*batch]``.
+
+        Returns:
+            The reward at each step, before it is scaled, ``[*batch]``.
+        """
         raise NotImplementedError
 
     @torch.no_grad()

@@ -32,7 +32,16 @@ class ValueRegression(Term):
         return {"loss_critic": self.coeff * self.error(value, old_value, batch.value_target)}
 
     def error(self, value: Tensor, old_value: Tensor, target: Tensor) -> Tensor:
-        """The squared error, clipped if the term is."""
+        """The squared error, clipped if the term is.
+
+        Args:
+            value: the critic's present estimate, ``[*batch]``.
+            old_value: its estimate before the update, ``[*batch]``. Only clipping uses it.
+            target: what it should be, ``[*batch]``.
+
+        Returns:
+            The error at each step, without ``coeff``, ``[*batch]``.
+        """
         if self.clip is None:
             return functional.squared_error(value, target)
         return functional.clipped_squared_error(value, old_value, target, self.clip)
