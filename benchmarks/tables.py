@@ -1,4 +1,4 @@
-"""Rebuilds the tables and curves of docs/results.md: python -m benchmarks.tables"""
+"""Rebuilds the tables and curves in docs/results: python -m benchmarks.tables"""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from benchmarks.markdown import HEADINGS, by_seed, cell, gain, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGE = DOCS / "results.md"
+PAGES = sorted(DOCS.glob("results/*.md"))
 OPTIONS = ("largest_share", "option_duration", "hellinger_weighted")
 UNSEEN = ("eval_return", "train_return")
 COLUMNS = {
@@ -77,9 +77,10 @@ def curves_of(experiment: str) -> Figure | None:
 
 
 def main() -> None:
-    text = fill(PAGE.read_text(encoding="utf-8"))
-    PAGE.write_text(text, encoding="utf-8")
-    for experiment in re.findall(r"figures/(\w+)\.png", text):
+    texts = {page: fill(page.read_text(encoding="utf-8")) for page in PAGES}
+    for page, text in texts.items():
+        page.write_text(text, encoding="utf-8")
+    for experiment in re.findall(r"figures/(\w+)\.png", "".join(texts.values())):
         figure = FIGURES[experiment]() if experiment in FIGURES else curves_of(experiment)
         if figure is not None:
             figure.savefig(DOCS / "figures" / f"{experiment}.png", dpi=90)

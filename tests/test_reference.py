@@ -24,12 +24,6 @@ FUNCTIONS = {name: getattr(tro.functional, name) for name in tro.functional.__al
 }
 # The library builds the first two itself, and the keys have a page of their own.
 NOT_BUILT_BY_ARGUMENTS = ("Batch", "Run", "Keys", "BatchKeys", "ActionDistribution")
-# These still lack Args and Returns, which would take their files past 350 lines.
-NO_ROOM = {
-    "ActionDistribution": "select with_certain with_parameters",
-    "AgentLoss": "keeps_rollouts policy_loss value_loss view evaluate_terms",
-    "OptionAgent": "per_member member_rows store_members for_members outer_key inner_key",
-}
 
 
 def documented_methods(owner):
@@ -54,9 +48,7 @@ def rendered_methods():
             for key, method in documented_methods(owner).items():
                 shown = listed is None or key in listed[1].split(", ")
                 if shown and key not in inherited and arguments_of(method):
-                    waits = key in NO_ROOM.get(name, "").split()
-                    mark = pytest.mark.xfail(waits, reason="its file is full", strict=True)
-                    yield pytest.param(method, id=f"{name}.{key}", marks=mark)
+                    yield pytest.param(method, id=f"{name}.{key}")
 
 
 def arguments_of(function):
@@ -95,4 +87,5 @@ def test_the_settings_page_is_that_of_the_config_and_names_every_algorithm():
     page = (REFERENCE / "settings.md").read_text(encoding="utf-8")
     assert settings_table.fill(page) == page
     named = set(re.findall(r"`(?:task\.)?(\w+)", page))
-    assert {*Config().to_plain(), *(each.name for each in fields(TaskConfig)), *ALGORITHMS} <= named
+    settings = {*Config().to_plain(), *(each.name for each in fields(TaskConfig))} - {"task"}
+    assert {*settings, *ALGORITHMS} <= named

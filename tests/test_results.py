@@ -13,7 +13,7 @@ SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_
 
 
 def test_the_published_tables_are_those_of_the_committed_runs():
-    page = tables.PAGE.read_text(encoding="utf-8")
+    page = "".join(each.read_text(encoding="utf-8") for each in tables.PAGES)
     assert tables.fill(page) == page
     edited = page.replace("| ppo | 8", "| ppo | 7")
     assert edited != page

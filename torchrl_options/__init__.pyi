@@ -22,13 +22,13 @@ from .errors import UsageError as UsageError
 from .exporting.formats import export_agent as export_agent
 from .keys import BatchKeys as BatchKeys
 from .keys import Keys as Keys
+from .modules.action_distribution import ActionDistribution as ActionDistribution
 from .modules.adapter import ModuleEncoder as ModuleEncoder
 from .modules.agent import OptionAgent as OptionAgent
 from .modules.agent_pass import AgentPass as AgentPass
 from .modules.base import KeyedModule as KeyedModule
 from .modules.critics import OptionValueCritic as OptionValueCritic
 from .modules.discriminator import OrderDiscriminator as OrderDiscriminator
-from .modules.distributions import ActionDistribution as ActionDistribution
 from .modules.encoders import Encoder as Encoder
 from .modules.encoders import JointEncoder as JointEncoder
 from .modules.encoders import MLPEncoder as MLPEncoder

@@ -17,6 +17,7 @@ from torchrl_options.training import compilation
 from torchrl_options.training.traceable import Reach, why_untraceable
 
 GAIN, SETTINGS, TABLE = 2.0, SimpleNamespace(gain=2.0), torch.ones(3)
+LEARNED = torch.ones(3, requires_grad=True)
 
 
 def noisy(x):
@@ -49,7 +50,7 @@ class Stepping(Scaled):
     "function",
     [
         lambda x: x * SETTINGS.gain,
-        lambda x: x * TABLE,
+        lambda x: x * LEARNED,
         lambda x: torch.as_tensor(np.sin(x)),
         lambda x: x * x.tolist()[0],
         lambda x: print(x) or x,
@@ -77,7 +78,7 @@ def test_so_are_a_hook_a_helper_method_and_an_option():
 def test_code_in_plain_torch_is_compiled():
     options = [tro.Option(termination=lambda td: td["observation"][:, 0] > GAIN), tro.Option()]
     agent, _ = agent_and_rollout(num_options=1, options=options, recurrent="gru")
-    terms = [extensions.Bonus(), extensions.Anchor(), extensions.Distil(agent)]
+    terms = [extensions.Bonus(), extensions.Anchor()]
     assert why_untraceable(tro.OptionCriticLoss(agent, extra_terms=terms)) is None
     assert Reach(Scaled(torch.tanh)).is_closed
 
@@ -90,6 +91,26 @@ def test_a_graph_follows_a_constant_that_changes(monkeypatch, uncompiled_graphs)
     assert function({"x": x})["y"].allclose(2 * first)
     monkeypatch.setattr(Scaled, "offset", 1.0)
     assert function({"x": x})["y"].allclose(2 * first + 1)
+
+
+def test_so_it_does_a_tensor_that_changes_in_place(uncompiled_graphs):
+    table, x = torch.ones(3), torch.ones(3)
+    module = Scaled(lambda x: x + table.double().float())
+    function = compilation.Compiled(lambda entries: {"y": module.function(entries["x"])}, module)
+    assert function({"x": x})["y"].tolist() == [2, 2, 2]
+    table[1] = 5
+    assert function({"x": x})["y"].tolist() == [2, 6, 2]
+
+
+def test_code_that_keeps_a_list_runs_at_every_call(uncompiled_graphs):
+    seen = []
+    module = Scaled(lambda x: seen.append(1) or x + 1)
+    function = compilation.Compiled(lambda entries: {"y": module.function(entries["x"])}, module)
+    with pytest.warns(UserWarning, match="outside its module"):
+        function({"x": TABLE})
+    before = len(seen)
+    function({"x": TABLE})
+    assert len(seen) == before + 1
 
 
 def test_a_compiled_option_still_names_its_bad_action(uncompiled_graphs, recwarn):

@@ -14,8 +14,8 @@ from torch import Tensor
 from torchrl_options.analysis import style
 from torchrl_options.analysis.profile import OptionProfile
 from torchrl_options.functional import option_pairs
+from torchrl_options.modules.action_distribution import ActionDistribution
 from torchrl_options.modules.distributions import (
-    ActionDistribution,
     CategoricalActions,
     GaussianActions,
     MultiCategoricalActions,

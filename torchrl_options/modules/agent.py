@@ -13,8 +13,9 @@ from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
 from torchrl_options.modules.adapter import ModuleEncoder
 from torchrl_options.modules.agent_pass import AgentPass
-from torchrl_options.modules.base import KeyedModule, carried_keys, carried_spec
+from torchrl_options.modules.base import carried_keys, carried_spec
 from torchrl_options.modules.execution import CallAndReturn
+from torchrl_options.modules.members import SingleMember
 from torchrl_options.modules.normalizer import Normalizer
 from torchrl_options.modules.policies import OptionPolicy
 from torchrl_options.modules.steady import mode_dependent_layers
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 OPTION_PARTS = ("normalizer", "encoder", "policy", "termination")
 
 
-class OptionAgent(KeyedModule):
+class OptionAgent(SingleMember):
     """A policy for TorchRL collectors, wired from its parts by their keys.
 
     Calling it writes only what it decided and any recurrent state: features stored in a
@@ -283,30 +284,6 @@ class OptionAgent(KeyedModule):
         given = () if self.given is None else (self.given.elapsed_critic, self.given.own_critic)
         parts = [part for part in (self.value_encoder, self.critic, *given) if part is not None]
         return [parameter for part in parts for parameter in part.parameters()]
-
-    def per_member(self, steps: TensorDictBase) -> TensorDictBase:
-        """``steps``, or in a group ``[*batch, members]``, with a row for each member."""
-        return steps
-
-    def member_rows(self, steps: TensorDictBase) -> TensorDictBase:
-        """Likewise, but with the last dimension, which is time in a rollout, still last."""
-        return steps
-
-    def store_members(self, steps: TensorDictBase, rows: TensorDictBase) -> TensorDictBase:
-        """``steps``, with what has been written into their :meth:`member_rows`."""
-        return steps
-
-    def for_members(self, values: Tensor, batch_dims: int) -> Tensor:
-        """An env's ``[*batch, ...]`` values; in a group, repeated for each member."""
-        return values
-
-    def outer_key(self, key: NestedKey) -> NestedKey:
-        """Where a batch holds the entry that the agent's parts know as ``key``."""
-        return key
-
-    def inner_key(self, key: NestedKey) -> NestedKey:
-        """The inverse of :meth:`outer_key`."""
-        return key
 
     def _write(self, outputs: AgentPass, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
-from torchrl_options.modules.distributions import ActionDistribution
+from torchrl_options.modules.action_distribution import ActionDistribution
 from torchrl_options.modules.given_choices import GivenPart
 from torchrl_options.modules.steady import evaluation_mode
 

@@ -7,7 +7,6 @@ network costs to run, and has neither the Hellinger distance nor clipping.
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -16,84 +15,6 @@ from torchrl_options import functional
 from torchrl_options.functional.shapes import check_same_shape
 
 _NEARLY_NONE = 1e-4  # a probability or a variance, at which divergences are still finite
-
-
-class ActionDistribution(Protocol):
-    """What losses and analyses ask of an option policy's output."""
-
-    def of_option(self, option: Tensor) -> Self:
-        """From the distributions of all options, those of one option at each step.
-
-        Args:
-            option: which one, ``[*batch]``.
-
-        Returns:
-            One distribution for each step, without the dimension of the options.
-        """
-
-    def pairs(self) -> tuple[Self, Self]:
-        """From the distributions of all options, both members of every pair."""
-
-    def select(self, options: Tensor) -> Self:
-        """From the distributions of all options, those of a vector of ``options``."""
-
-    def with_certain(self, option: int, action: Tensor) -> Self:
-        """The distributions of all options, in which one all but always takes ``action``."""
-
-    def sample(self) -> Tensor:
-        """A random action."""
-
-    def mode(self) -> Tensor:
-        """The greedy action."""
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        """How likely an action is.
-
-        Args:
-            action: in the form that :meth:`sample` returns.
-
-        Returns:
-            Its log-probability, ``[*batch]`` for one option.
-        """
-
-    def entropy(self) -> Tensor:
-        """Entropy in nats."""
-
-    def hellinger(self, other: Self) -> Tensor:
-        """Hellinger distance to ``other``.
-
-        Args:
-            other: distributions of the same kind and shape.
-
-        Returns:
-            A distance from 0 to 1 for each distribution, ``[*batch]`` for one option.
-        """
-
-    def kl(self, other: Self) -> Tensor:
-        """KL(self || other).
-
-        Args:
-            other: distributions of the same kind and shape.
-
-        Returns:
-            The divergence in nats for each distribution, ``[*batch]`` for one option.
-        """
-
-    def as_vector(self, action: Tensor) -> Tensor:
-        """An action as a network's input.
-
-        Args:
-            action: in the form that :meth:`sample` returns.
-
-        Returns:
-            One-hot if discrete, else a vector about zero, ``[*batch, action_size]``.
-        """
-
-    def parameters(self) -> Tensor:
-        """The numbers that depend on the state, joined along the last dimension."""
-
-    def with_parameters(self, parameters: Tensor) -> Self:
-        """The same kind of distribution, with these :meth:`parameters`."""
 
 
 @dataclass

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
 from torchrl_options.keys import Keys
+from torchrl_options.modules.action_distribution import ActionDistribution
 from torchrl_options.modules.base import (
     HEAD_GAIN,
     KeyedModule,
@@ -19,7 +20,6 @@ from torchrl_options.modules.base import (
     exploring,
 )
 from torchrl_options.modules.distributions import (
-    ActionDistribution,
     CategoricalActions,
     GaussianActions,
     MultiCategoricalActions,

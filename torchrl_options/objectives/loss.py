@@ -14,10 +14,10 @@ from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives import checks
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.conventions import ConventionalLoss
-from torchrl_options.objectives.targets import OptionTargets, write_stock_targets
+from torchrl_options.objectives.preparation import remember, remembered, write_targets
+from torchrl_options.objectives.targets import OptionTargets
 from torchrl_options.objectives.terms import OwnRewards, Phase, Term
 from torchrl_options.ranks import Ranks
-from torchrl_options.tracing import is_readable
 
 
 class AgentLoss(ConventionalLoss):
@@ -131,7 +131,14 @@ class AgentLoss(ConventionalLoss):
         return self._selection(self.evaluate_terms(tensordict, terms, self.keeps_rollouts(phase)))
 
     def keeps_rollouts(self, phase: str) -> bool:
-        """Whether the phase of this name is meant to train on several past rollouts."""
+        """Ask what a phase trains on.
+
+        Args:
+            phase: its name.
+
+        Returns:
+            Whether it is meant to train on several past rollouts.
+        """
         return any(each.name == phase and each.keep > 1 for each in self.phases)
 
     def begin_phase(
@@ -150,15 +157,29 @@ class AgentLoss(ConventionalLoss):
         counts = self.agent.tensor_keys.statistics_count
         kept = kept.exclude(counts, self.agent.outer_key(counts)).copy()
         batch = self.view(kept)
-        self._remember(batch, self._terms_of(phase), chunk_size)
+        remember(self, batch, self._terms_of(phase), chunk_size)
         return self.agent.store_members(kept, batch.tensordict)
 
     def policy_loss(self, tensordict: TensorDictBase) -> TensorDict:
-        """The terms of the policy phase: of the built-in ones, all but the critic's."""
+        """The terms of the policy phase: of the built-in ones, all but the critic's.
+
+        Args:
+            tensordict: a rollout, or any part of one that has its targets.
+
+        Returns:
+            Those terms' ``loss_*`` entries and metrics.
+        """
         return self.phase_loss("policy", tensordict)
 
     def value_loss(self, tensordict: TensorDictBase) -> TensorDict:
-        """The terms of the value phase. The critic's does not run a separate policy network."""
+        """The terms of the value phase. The critic's does not run a separate policy network.
+
+        Args:
+            tensordict: a rollout, or any part of one that has its targets.
+
+        Returns:
+            Those terms' ``loss_*`` entries and metrics.
+        """
         return self.phase_loss("value", tensordict)
 
     @torch.no_grad()
@@ -177,8 +198,8 @@ class AgentLoss(ConventionalLoss):
         batch = self.view(rollout)
         cut = self._cuts(batch)
         self._watch(batch)
-        self._remember(batch, [self.targets, *self.terms], chunk_size)
-        self._write_targets(batch, cut)
+        remember(self, batch, [self.targets, *self.terms], chunk_size)
+        write_targets(self, batch, cut)
         return self.agent.store_members(rollout, batch.tensordict)
 
     def step(self, frames: int) -> None:
@@ -205,7 +226,14 @@ class AgentLoss(ConventionalLoss):
         return {name: group for name, group in groups.items() if group}
 
     def view(self, tensordict: TensorDictBase) -> Batch:
-        """A batch as the terms see it. In a group, each member has rows of its own."""
+        """A batch as the terms see it.
+
+        Args:
+            tensordict: the steps, ``[*batch]``.
+
+        Returns:
+            Those steps. In a group, each member has rows of its own.
+        """
         steps = self.agent.member_rows(tensordict)
         return Batch(steps, self.tensor_keys, self._loss_mask_keys(), self.ranks, self.targets)
 
@@ -214,7 +242,13 @@ class AgentLoss(ConventionalLoss):
     ) -> dict[str, Tensor]:
         """Every entry of ``terms`` on a batch, whichever ``out_keys`` are selected.
 
-        The steps of ``kept`` rollouts were checked and counted when they were new.
+        Args:
+            tensordict: a rollout, or any part of one that has its targets.
+            terms: which of the loss's terms to compute.
+            kept: the steps are of kept rollouts, so they were checked and counted when new.
+
+        Returns:
+            Their ``loss_*`` entries and metrics, by name.
         """
         batch, keys = self.view(tensordict), self.tensor_keys
         if all(batch.tensordict.get(k, None) is None for k in (keys.advantage, keys.value_target)):
@@ -224,8 +258,8 @@ class AgentLoss(ConventionalLoss):
             self._watch(batch)
             outputs = self._pass(batch)
             # Gradients stay on while the networks run, because the terms reuse this pass.
-            batch.write(**_remembered([self.targets, *self.terms], outputs, batch))
-            self._write_targets(batch, cut)
+            batch.write(**remembered([self.targets, *self.terms], outputs, batch))
+            write_targets(self, batch, cut)
         else:
             if not kept:
                 self._watch(batch)
@@ -268,21 +302,6 @@ class AgentLoss(ConventionalLoss):
             self._unproven.append(term)
         return term.to(self.agent.unit)
 
-    @torch.no_grad()
-    def _remember(
-        self, batch: Batch, parts: Sequence[Term | OptionTargets], chunk_size: int | None = None
-    ) -> None:
-        """Store what ``parts`` remember of the networks, ``chunk_size`` steps at a time."""
-        reads_on = any(isinstance(part, Term) and not part.is_built_in for part in parts)
-        steps = (batch.tensordict if reads_on else batch.tensordict.exclude("next")).reshape(-1)
-        results = [
-            _remembered(parts, AgentPass(self.agent, chunk), self.view(chunk))
-            for chunk in steps.split(chunk_size or len(steps))
-        ]
-        for name in results[0]:
-            joined = torch.cat([result[name] for result in results])
-            batch.write(**{name: joined.unflatten(0, batch.tensordict.shape)})
-
     def _terms_of(self, phase: str) -> list[Term]:
         check_choice("phase", phase, self._phase_names())
         return [term for term in self.terms if term.phase_name == phase]
@@ -308,23 +327,6 @@ class AgentLoss(ConventionalLoss):
             inputs = inputs.copy().set(self.agent.tensor_keys.sequence_start, starts)
         return AgentPass(self.agent, inputs)
 
-    def _write_targets(self, batch: Batch, cut: Tensor) -> None:
-        reward = batch.reward
-        for term in self.terms:
-            if term.overrides("adjust_reward"):
-                reward = checks.checked_reward(term, batch, reward)
-        next_value = self.targets.next_values(self.agent, batch, cut)
-        if self.value_estimator is self.targets:
-            self.targets.write(batch, reward, next_value, cut)
-        else:
-            write_stock_targets(self.value_estimator, batch, reward, next_value, cut)
-        for term in self.terms:
-            if term.overrides("prepare"):
-                watched = not term.is_built_in and is_readable(reward)
-                before = batch.reward.clone() if watched else None
-                term.prepare(batch, cut)
-                checks.check_reward_kept(term, before, batch)
-
     def _reduce(self, name: str, value: Tensor, batch: Batch, valid: Tensor | None) -> Tensor:
         if not name.startswith("loss_"):
             return (value if valid is None else value.where(valid, torch.nan)).detach().nanmean()
@@ -336,14 +338,3 @@ class AgentLoss(ConventionalLoss):
         if self._selected is not None:
             results = {name: value for name, value in results.items() if name in self._selected}
         return TensorDict(results)
-
-
-def _remembered(
-    parts: Sequence[Term | OptionTargets], outputs: AgentPass, batch: Batch
-) -> dict[str, Tensor]:
-    values: dict[str, Tensor] = {}
-    for part in parts:
-        for name, value in part.remember(outputs, batch).items():
-            checks.check_remembered(part, name, value, batch, values)
-            values[name] = value.detach()
-    return values

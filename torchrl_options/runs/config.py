@@ -1,4 +1,4 @@
-"""The settings of a run. ``docs/reference/settings.md`` describes each."""
+"""The settings of a run. The manual's table of them is made from these docstrings."""
 
 import math
 from collections.abc import Mapping
@@ -31,7 +31,15 @@ class TaskConfig:
     """Arguments of ``make_env``. None keeps the default of the task's family.
 
     Attributes:
-        reward_gamma: its ``gamma``, by which rewards are scaled; by default the loss's.
+        frame_stack: How many recent observations the agent sees.
+        normalize_observations: Whether the agent standardises its observations.
+        rewards: What the agent learns from: ``raw`` rewards, their ``sign``, or ``scaled`` ones,
+            which are divided by the deviation of the discounted return.
+        reward_gamma: The discount of that return; by default ``loss.gamma``.
+        train_levels: Train on this many levels, and evaluate on the others.
+        entries: The entries of a dictionary observation that the agent sees; by default all.
+        wrappers: Gymnasium wrappers, which are applied in turn.
+        options: The task's own arguments.
     """
 
     frame_stack: int | None = None
@@ -49,9 +57,41 @@ class Config:
     """Everything that decides a run.
 
     Attributes:
-        algorithm: the name of the loss's class.
-        agent: arguments of ``make_agent``.
-        loss: arguments of that class.
+        algo: A built-in algorithm, or your own class or YAML file.
+        algorithm: The loss class, which ``algo`` sets.
+        env: A task's name, or ``module:function`` for your own.
+        seed: On one CPU and with the same settings, a seed gives the same weights.
+        total_frames: How long to train. It is rounded up to whole rollouts.
+        num_envs: How many copies of the task run side by side.
+        rollout_length: The steps that each env takes between two updates.
+        backend: The library that simulates the task, or ``parallel`` for worker processes.
+        device: ``auto`` is CUDA when present. Rollouts, targets and updates stay on the device.
+        precision: ``float32``, or ``bfloat16`` for the encoders. ``auto`` is ``bfloat16`` for
+            IMPALA on a GPU, and else ``float32``.
+        compile: Whether to compile acting and learning; by default, where that pays.
+        threads: The most threads for the networks and for the simulator; by default one for each
+            core. Use 1 when you run one seed per core.
+        run_dir: An empty or absent folder for the results; by default a new one in ``runs/``.
+        init_from: A run whose weights to start from. All of them train.
+        options_from: A run whose options to keep fixed, under a new selector.
+        checkpoint: Which checkpoint of that run: ``best``, a frame count or a file; by default
+            the newest.
+        checkpoint_every: The frames between two checkpoints.
+        keep_last: How many of the newest checkpoints stay.
+        keep_best: How many of the best checkpoints stay.
+        log_every: The frames between two rows of metrics.
+        logger: ``tensorboard`` or ``wandb`` log as well as the CSV. Each needs its extra.
+        eval_every: The frames between two evaluations. Every run also ends with one.
+        eval_episodes: The games in each evaluation.
+        task: How the task is prepared.
+        agent: Arguments of ``make_agent``, such as ``num_options`` or a list of ``options``. By
+            default, the policy and the critic share only an image encoder.
+        loss: Arguments of the algorithm's loss class, and those that it passes on to its parents.
+        terms: By name, a term to use in place of a built-in one. ``null`` removes that one.
+        extra_terms: By name, terms to add.
+        callbacks: By name, the ``_target_`` of each callback.
+        update: The epochs and minibatches of each phase.
+        optimizer: The optimiser, with its learning rate and its clip.
         optimizers: for each other optimiser, how its settings differ from those of ``optimizer``.
         objects: by dotted name, the settings that were given from Python as objects. They are not
             stored; in their place the others hold a name to import, or a mark.

@@ -61,7 +61,7 @@ def parameters_of(target: Any, skipped: Collection[str]) -> dict[str, Parameter]
                 found.setdefault(each.name, each.replace(default=default))
         if not any(each.kind is each.VAR_KEYWORD for each in listed):
             break
-        known_defaults &= function.__module__.startswith("torchrl_options.")
+        known_defaults &= str(function.__module__).startswith("torchrl_options.")
     return {name: each for name, each in found.items() if name not in skipped}
 
 

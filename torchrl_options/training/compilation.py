@@ -19,7 +19,7 @@ from torchrl_options.training.attributes import Attributes, Place, mark
 from torchrl_options.training.traceable import Reach
 
 TensorFunction = Callable[[Mapping[Any, Tensor]], dict[Any, Tensor]]
-MOST_RETRACES = 8
+MOST_RETRACES = 4
 _SOUND = "all checks hold"
 _ON_A_CPU = {
     "cpp_wrapper": True,
@@ -111,7 +111,7 @@ class Compiled:
 
     def _compile(self, example: Mapping[Any, Tensor]) -> TensorFunction:
         attributes, names = self._attributes, list[str]()
-        present = attributes.read()
+        present, constants = attributes.read(), self._marks.get(_CONSTANTS)
         attributes.write(self._scheduled)
         loose = [value for value in attributes.read().values() if isinstance(value, Tensor)]
         own = [*self.module.parameters(), *self.module.buffers(), *loose, *self._more_state()]
@@ -132,6 +132,8 @@ class Compiled:
         finally:
             attributes.write({place: present[place] for place in self._scheduled})
             self._marks = self._read_marks()
+        if constants != self._marks.get(_CONSTANTS):
+            raise RuntimeError("It changes a value outside its module.")
         if changed:
             raise RuntimeError(f"It changes {'.'.join(changed[0])}; do that in a term's prepare.")
         for node in graph.graph.nodes:

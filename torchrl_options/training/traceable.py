@@ -70,7 +70,10 @@ class Reach:
             return True
         if isinstance(value, list | tuple | set | dict):
             return all(map(self._follow, value.values() if isinstance(value, dict) else value))
-        if isinstance(value, Tensor | TensorDictBase | nn.Module | Generator):
+        if isinstance(value, Tensor):
+            self.readers.append(partial(getattr, value, "_version"))  # counts changes in place
+            return not value.requires_grad
+        if isinstance(value, TensorDictBase | nn.Module | Generator):
             return False
         if isinstance(value, partial):
             return self._follow([value.func, value.args, value.keywords])
