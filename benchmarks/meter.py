@@ -43,7 +43,6 @@ class Contender:
     """``benchmarks.<module>.<function>`` with ``arguments``, run by ``copies`` processes at once.
 
     Attributes:
-        first_update_seconds: from a process with torch imported; all other imports count.
         peak_megabytes: the most resident memory that one process has had.
     """
 
@@ -57,8 +56,9 @@ class Contender:
             self.processes[-1].start()
             theirs.close()
             self.pipes.append(ours)
-            _, self.first_update_seconds, self.peak_megabytes = ours.recv()
-        self.turn(WARM_UP_SECONDS)
+            _, _, self.peak_megabytes = ours.recv()
+        if not name.startswith("uses."):  # those have done their whole work once by now
+            self.turn(WARM_UP_SECONDS)
 
     def turn(self, seconds: float) -> float:
         """Run for at least ``seconds``; return the frames per second of one process."""

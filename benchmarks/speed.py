@@ -150,7 +150,7 @@ def run_row(name: str, row: Row, seconds: float, rounds: int) -> Iterator[str]:
         for done in range(1, rounds + 1):
             for contender, own in rates.items():
                 own.append(contender.turn(seconds))
-            if done >= 3 and time.perf_counter() > deadline:
+            if done >= 2 and time.perf_counter() > deadline:
                 break
     entered.sort(key=lambda pair: median(rates[pair[1]]))
     fastest = dict(entered)
@@ -168,7 +168,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the rows whose name has this pattern")
     parser.add_argument("--seconds", type=float, default=0.5, help="of each turn, at least")
-    parser.add_argument("--rounds", type=int, default=10, help="fewer if the turns are long")
+    parser.add_argument("--rounds", type=int, default=8, help="fewer if the turns are long")
     parser.add_argument("--gpu", action="store_true", help="run the CUDA rows instead")
     arguments = parser.parse_args()
     print("| Work | Contender | Frames/s | ÷ first | Peak (MB) |\n|---|---|--:|--:|--:|")

@@ -41,3 +41,15 @@ def test_a_worker_starts_without_torch():
 def test_a_workers_error_is_raised_with_its_cause():
     with pytest.raises(UsageError, match=r"refused the options.*gravityy"):
         make_env("Pendulum-v1", 2, backend="parallel", gravityy=3)
+
+
+def test_so_is_one_that_cannot_be_pickled():
+    class Jam(Exception):
+        def __init__(self, code, where):
+            super().__init__(f"{code} at the {where}")
+
+    def jam():
+        raise Jam(3, "knee")
+
+    with pytest.raises(RuntimeError, match="Jam: 3 at the knee"):
+        make_env(jam, 2, backend="parallel")

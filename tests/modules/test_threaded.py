@@ -53,9 +53,17 @@ def test_a_recording_serves_only_its_own_pictures(encoder, same_pictures):
     plain, calls = results(encoder, images), []
     encoder.threaded = Threaded(2)
     record(encoder, images if same_pictures else images.flip(0))
-    encoder.network[-2].register_forward_hook(lambda *_: calls.append(1))
+    linear = encoder.network[-2].forward
+    encoder.network[-2].forward = lambda values: calls.append(1) or linear(values)
     assert_close(results(encoder, images), plain)
     assert bool(calls) != same_pictures
+
+
+def test_a_hook_sees_the_whole_batch(encoder):
+    encoder.threaded, seen = Threaded(2), []
+    encoder.network.register_forward_hook(lambda *given: seen.append(len(given[-1])))
+    encoder.encode(pictures(encoder, 16))
+    assert seen == [16]
 
 
 def test_a_recording_is_used_once(encoder):

@@ -8,9 +8,11 @@ import torch
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 from torchrl.collectors import Collector
+from torchrl.envs import SerialEnv
 
 import torchrl_options as tro
 from tests.helpers import agent_and_rollout, gradients, scramble, total
+from tests.modules.test_group import make_signs
 
 pytestmark = pytest.mark.filterwarnings("error:Running uncompiled")
 
@@ -78,6 +80,31 @@ class TestWithTracedGraphs:
             ({"option": 1}, 0, 0),
         ]:
             assert low <= tro.evaluate(agent, "Pendulum-v1", 4, **settings)["option_use"][0] <= high
+
+    def test_a_group_gets_the_plain_terms(self):
+        env = SerialEnv(2, make_signs)
+        agent = tro.make_agent(env.observation_spec, env.full_action_spec, 2)
+        plain = tro.OptionCriticLoss(deepcopy(agent))
+        fast = tro.accelerate(tro.OptionCriticLoss(agent))
+        arguments = {"frames_per_batch": 12, "total_frames": 36}
+        for batch in Collector(env, agent, auto_register_policy_transforms=True, **arguments):
+            assert_close(dict(fast(batch)), dict(plain(batch)))
+
+    def test_a_random_term_keeps_the_gradient_of_its_own_draw(self):
+        class Noisy(tro.Term):
+            def forward(self, outputs, batch):
+                return {"loss_noisy": torch.randn(batch.option.shape) * outputs.state_value}
+
+        agent, batch = agent_and_rollout()
+        loss = tro.accelerate(tro.OptionCriticLoss(agent, extra_terms=[Noisy()]))
+        loss(batch)
+        with pytest.warns(UserWarning, match="random numbers"):
+            value = loss(batch)["loss_noisy"]
+        # The term is linear in the critic's head, so that times its gradient is the term.
+        head = list(agent.critic.parameters())
+        assert_close(
+            sum((w * g).sum() for w, g in zip(head, gradients(value, head), strict=True)), value
+        )
 
     def test_a_copy_acts_by_its_own_weights(self):
         _, fast, batch = pair()

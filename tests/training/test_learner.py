@@ -6,7 +6,7 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from tests.helpers import learner_of
-from torchrl_options import LeanCollector, make_agent, make_env
+from torchrl_options import LeanCollector, UsageError, make_agent, make_env
 from torchrl_options.cli.sweeps import compose_config
 
 
@@ -86,3 +86,10 @@ def test_accumulating_chunks_gives_the_same_update(algo, float64):
         learner.update(collector.rollout(), 0.0)
         weights.append(parameters_to_vector(learner.loss.parameters()))
     assert_close(*weights)
+
+
+def test_freezing_a_weight_during_a_run_is_refused():
+    learner, collector = setup("algo=oc")
+    learner.loss.agent.encoder.requires_grad_(False)
+    with pytest.raises(UsageError, match="frozen during the run"):
+        learner.update(collector.rollout(), 0.0)

@@ -113,6 +113,35 @@ def test_code_that_keeps_a_list_runs_at_every_call(uncompiled_graphs):
     assert len(seen) == before + 1
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * torch.tensor([x.mean(), x.max()]).sum(), lambda x: x * len(x.unique())],
+)
+def test_values_that_slip_past_the_trace_are_not_frozen(function, uncompiled_graphs):
+    compiled = compilation.Compiled(lambda entries: {"y": function(entries["x"])}, Scaled())
+    with pytest.warns(UserWarning, match="uncompiled"):
+        compiled({"x": torch.ones(3)})
+    assert compiled({"x": torch.arange(3.0)})["y"].tolist() == [0, 3, 6]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net[0].register_forward_hook(lambda _, inputs, output: 0.1 * output),
+        lambda net: setattr(net[1], "negative_slope", 0.9),
+        lambda net: net.__setitem__(1, nn.Tanh()),
+        lambda net: net.load_state_dict({k: -v for k, v in net.state_dict().items()}, assign=True),
+    ],
+)
+def test_a_graph_follows_changes_to_torchs_own_modules(change, uncompiled_graphs):
+    net, x = nn.Sequential(nn.Linear(3, 9), nn.LeakyReLU()), torch.ones(3)
+    compiled = compilation.Compiled(lambda entries: {"y": net(entries["x"])}, net)
+    before = compiled({"x": x})["y"]
+    change(net)
+    assert compiled({"x": x})["y"].equal(net(x))
+    assert not before.equal(net(x))
+
+
 def test_a_compiled_option_still_names_its_bad_action(uncompiled_graphs, recwarn):
     env = tro.make_env("Pendulum-v1", 4)
     faster = tro.Option(policy=lambda td: 3.0 * (td["observation"][:, 2].abs() > 1.5), name="wild")

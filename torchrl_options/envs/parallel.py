@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import traceback
@@ -144,10 +145,20 @@ def _serve(pipe: Connection, factory: Any, seeds: Sequence[int], core: Sequence[
                     result = getattr(simulator, request[0])(*request[1:])
                 pipe.send((result, simulator.action_mask, simulator.success))
             except Exception as error:  # the owner raises it
-                error.add_note(f"In an env worker:\n{traceback.format_exc()}")
-                pipe.send(error)
+                pipe.send(_sendable(error))
     if simulator is not None:
         simulator.close()
+
+
+def _sendable(error: Exception) -> Exception:
+    """``error`` with its traceback; as text alone if its class does not survive pickling."""
+    note = f"In an env worker:\n{traceback.format_exc()}"
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(note)
+    error.add_note(note)
+    return error
 
 
 def _exit_with_parent() -> None:

@@ -28,7 +28,8 @@ class ImageEncoder(Encoder):
 
     def _features(self, rows: Tensor) -> Tensor:
         plain = is_at_hand(rows) and not (rows.requires_grad or torch.is_autocast_enabled("cpu"))
-        if self.threaded is None or not plain:
+        hooks = (part._forward_hooks or part._forward_pre_hooks for part in self.network.modules())
+        if self.threaded is None or not plain or any(hooks):
             return super()._features(rows)
         return self.threaded(self.network, rows, self.autocast_dtype)
 

@@ -1,7 +1,6 @@
 """Compiles an agent and its loss for a training loop of one's own."""
 
 from collections.abc import Hashable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -41,10 +40,11 @@ def accelerate[Loss: AgentLoss](loss: Loss) -> Loss:
 class _Forward:
     """Stands in for a module's ``forward``. A copy, as a collector's worker gets, compiles anew."""
 
+    may_draw = True
+
     def __init__(self, module: Any) -> None:
         self.module = module
         self._graphs: dict[Hashable, Compiled] = {}
-        self._weights: list[Tensor] = []
 
     def __reduce__(self) -> tuple:
         return type(self), (self.module,)
@@ -52,21 +52,24 @@ class _Forward:
     def plain(self, tensordict: TensorDictBase) -> TensorDictBase:
         return type(self.module).forward(self.module, tensordict)
 
-    def traced(self, shape: torch.Size, entries: Mapping[Any, Tensor]) -> dict[Any, Tensor]:
+    def traced(self, tensordict: TensorDictBase) -> dict[Any, Tensor]:
         raise NotImplementedError
 
-    def graph(self, shape: torch.Size, entries: Mapping[Any, Tensor]) -> Compiled | None:
+    def compiled(self, given: TensorDictBase, entries: Mapping[Any, Tensor]) -> Compiled | None:
         """None at the first such call, which so makes the checks of values that a graph cannot."""
-        self._weights = self._weights or list(self.module.parameters())
-        if not is_at_hand(self._weights[0]) or torch.is_autocast_enabled("cpu"):
+        agent = getattr(self.module, "agent", self.module)
+        if not is_at_hand(agent.unit) or torch.is_autocast_enabled("cpu"):
             return None
-        weights = tuple((each.data_ptr(), each.requires_grad) for each in self._weights)
         form = tuple((key, value.dtype) for key, value in entries.items())
-        parts = tuple(getattr(self.module, "agent", self.module).children())
-        kind = (shape, form, weights, parts, interaction_type())
-        if (graph := self._graphs.get(kind)) is None:
-            self._graphs[kind] = Compiled(partial(self.traced, shape), self.module)
-        return graph
+        kind = (given.shape, form, agent.selector, interaction_type())  # evaluate swaps selectors
+        if (known := self._graphs.get(kind)) is None:
+            frame = given.empty(recurse=True)  # a group has a batch shape of its own
+            self._graphs[kind] = Compiled(
+                lambda tensors: self.traced(frame.clone().update(tensors)),
+                self.module,
+                may_draw=self.may_draw,
+            )
+        return known
 
 
 class _AgentForward(_Forward):
@@ -75,41 +78,44 @@ class _AgentForward(_Forward):
         optional = (agent.outer_key(getattr(agent.tensor_keys, name)) for name in _OPTIONAL_INPUTS)
         found = {key: tensordict.get(key, None) for key in (*agent.in_keys, *optional)}
         entries = {key: value for key, value in found.items() if value is not None}
-        if torch.is_grad_enabled() or not (graph := self.graph(tensordict.shape, entries)):
+        if torch.is_grad_enabled() or not (compiled := self.compiled(tensordict, entries)):
             return self.plain(tensordict)
-        for key, value in graph(entries).items():
-            tensordict.set(key, value.clone())  # collectors write into them, so none may be shared
-        return tensordict
+        results = {key: value.clone() for key, value in compiled(entries).items()}
+        return tensordict.update(results)  # collectors write into them, so none may be shared
 
-    def traced(self, shape: torch.Size, entries: Mapping[Any, Tensor]) -> dict[Any, Tensor]:
-        step = self.plain(TensorDict(dict(entries), shape))
+    def traced(self, tensordict: TensorDictBase) -> dict[Any, Tensor]:
+        step = self.plain(tensordict)
         return {key: step[key] for key in self.module.out_keys}
 
 
 class _LossForward(_Forward):
+    may_draw = False  # its terms may have to be computed again
+
     def __call__(self, tensordict: TensorDictBase) -> TensorDictBase:
-        loss, self._weights = self.module, list(self.module.parameters())
+        loss = self.module
         entries = {k: v for k, v in tensordict.items(True, True) if isinstance(v, Tensor)}
         plain = loss.reduction == "none" or any(each.requires_grad for each in entries.values())
-        if (
-            plain
-            or not torch.is_grad_enabled()
-            or not (graph := self.graph(tensordict.shape, entries))
-        ):
+        compiled = not plain and torch.is_grad_enabled() and self.compiled(tensordict, entries)
+        if not compiled or not (graph := compiled.graph_for(entries)):
             return self.plain(tensordict)
         checks.check_own_play(loss.view(tensordict), loss.agent.tensor_keys)
-        results: dict[Any, Any] = graph(entries)
-        known = {w: results.pop(at) for at, w in enumerate(self._weights) if at in results}
+        results, settings = graph(entries), compiled.read_marks()
+        known = {w: results.pop(at) for at, w in enumerate(loss.parameters()) if at in results}
         names = [name for name in results if name.startswith("loss_")]
-        again = lambda: [*map(self.plain(tensordict).get, names)]  # noqa: E731
+
+        def again() -> list[Any]:
+            if compiled.read_marks() != settings:
+                raise UsageError("Call backward before you change an accelerated loss's settings.")
+            return [*map(self.plain(tensordict).get, names)]
+
         terms = _Differentiated.apply([results[n] for n in names], [*known.values()], again, *known)
         return TensorDict(results | dict(zip(names, terms, strict=True)))
 
-    def traced(self, shape: torch.Size, entries: Mapping[Any, Tensor]) -> dict[Any, Tensor]:
+    def traced(self, tensordict: TensorDictBase) -> dict[Any, Tensor]:
         """The entries of the loss and, by the place of each weight, the gradient of their sum."""
-        results = dict[Any, Any](self.plain(TensorDict(dict(entries), shape)).items())
+        results = dict[Any, Any](self.plain(tensordict).items())
         total: Any = sum(value for name, value in results.items() if name.startswith("loss_"))
-        trained = {at: each for at, each in enumerate(self._weights) if each.requires_grad}
+        trained = {at: w for at, w in enumerate(self.module.parameters()) if w.requires_grad}
         gradients = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
         found = {at: each for at, each in zip(trained, gradients, strict=True) if each is not None}
         return {key: value.detach() for key, value in (results | found).items()}

@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from torchrl_options.tracing import deferred_checks
 from torchrl_options.training.attributes import Attributes, Place, mark
-from torchrl_options.training.traceable import Reach
+from torchrl_options.training.traceable import Reach, StayingInTorch, check_graph
 
 TensorFunction = Callable[[Mapping[Any, Tensor]], dict[Any, Tensor]]
 MOST_RETRACES = 4
@@ -27,7 +27,7 @@ _ON_A_CPU = {
     "cpp.use_decompose_tanh": True,
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
 }
-_CONSTANTS = ("A constant that it reads", "")
+_CONSTANTS = ("A part, or a constant that it reads,", "")
 # Torch caches no graph with a loop unless it is told to. A loop's body is part of the cache's key.
 _LOOPS = {f"torch.ops.higher_order.{name}": "" for name in ("scan", "while_loop")}
 
@@ -41,7 +41,8 @@ class Compiled:
     traced anew, as is one of a constant that those parts read. Other state is not followed,
     except for the tensors that ``more_state`` gives.
 
-    It warns and runs ``function`` as it is if that changes its module, or if compiling fails, as
+    It warns and runs ``function`` as it is if that changes its module, draws random numbers
+    where it may not, or if compiling fails, as
     it does without a C++ compiler.
     """
 
@@ -50,17 +51,23 @@ class Compiled:
         function: TensorFunction,
         module: nn.Module,
         more_state: Callable[[], Iterable[Tensor]] = tuple,
+        may_draw: bool = True,
     ) -> None:
+        self._may_draw = may_draw
         self.function, self.module, self._more_state = function, module, more_state
         self._attributes, self._reach = Attributes(module), Reach(module)
-        self._marks = self._read_marks()
+        self._marks = self.read_marks()
         self._scheduled: dict[Place, Tensor] = {}
         self._variants: dict[tuple, TensorFunction] = {}
         self._retraces = 0
         self._given_up = False
 
     def __call__(self, inputs: Mapping[Any, Tensor]) -> dict[str, Tensor]:
-        if not self._given_up and (marks := self._read_marks()) != self._marks:
+        return (self.graph_for(inputs) or self.function)(inputs)
+
+    def graph_for(self, inputs: Mapping[Any, Tensor]) -> TensorFunction | None:
+        """The compiled function for such inputs and the present settings, if there is one."""
+        if not self._given_up and (marks := self.read_marks()) != self._marks:
             self._follow(marks)
         signature = tuple((key, value.shape) for key, value in inputs.items())
         if not self._given_up and signature not in self._variants:
@@ -70,13 +77,13 @@ class Compiled:
                     self._variants[signature] = self._compile(inputs)
             except Exception as error:  # torch's compiler is private, and a user's code is anything
                 self._give_up(f"{type(error).__name__}: {str(error).strip()}".splitlines()[0])
-        return self.function(inputs) if self._given_up else self._variants[signature](inputs)
+        return None if self._given_up else self._variants[signature]
 
-    def _read_marks(self) -> dict[Place, Any]:
-        marks = self._attributes.marks()
-        if self._reach.readers:
-            marks[_CONSTANTS] = mark([read() for read in self._reach.readers])
-        return marks
+    def read_marks(self) -> dict[Place, Any]:
+        """Something that stays equal for as long as the settings do."""
+        return self._attributes.marks() | {
+            _CONSTANTS: mark([read() for read in self._reach.readers])
+        }
 
     def _give_up(self, reason: str) -> None:
         warnings.warn(f"Running uncompiled, which is slower. {reason}", stacklevel=3)
@@ -102,9 +109,12 @@ class Compiled:
         if retrace:
             self._retraces += bool(self._variants)
             self._variants.clear()
-            # A term may have come or gone.
+            # A term or a hook may have come or gone.
+            was_closed = self._reach.is_closed
             self._attributes, self._reach = Attributes(self.module), Reach(self.module)
-            marks = self._read_marks()
+            marks = self.read_marks()
+            if was_closed and not self._reach.is_closed:
+                self._give_up("A new part or hook uses more than torch.")
         self._marks = marks
         if self._retraces > MOST_RETRACES:
             self._give_up(f"{'.'.join(changed[0]).strip('.')} keeps changing.")
@@ -119,7 +129,7 @@ class Compiled:
 
         # The tracer follows tensors by identity, so the module's own become graph inputs.
         def flat(*tensors: Tensor) -> list[Tensor]:
-            with deferred_checks() as checks:
+            with deferred_checks() as checks, StayingInTorch():
                 outputs = self.function(dict(zip(example, tensors[len(state) :], strict=True)))
             outputs |= {_SOUND: torch.stack(checks).all()} if checks else {}
             names.extend(outputs)
@@ -131,14 +141,12 @@ class Compiled:
                 graph = make_fx(flat)(*state, *copies)
         finally:
             attributes.write({place: present[place] for place in self._scheduled})
-            self._marks = self._read_marks()
+            self._marks = self.read_marks()
         if constants != self._marks.get(_CONSTANTS):
             raise RuntimeError("It changes a value outside its module.")
         if changed:
             raise RuntimeError(f"It changes {'.'.join(changed[0])}; do that in a term's prepare.")
-        for node in graph.graph.nodes:
-            if node.target is torch.ops.aten.nonzero.default or _indexes_by_mask(node):
-                raise RuntimeError("It picks out steps by a mask, whose count a graph would fix.")
+        check_graph(graph.graph, self._may_draw)
         for part in list[Any](graph.modules()):
             for node in part.graph.nodes:
                 node.meta.clear()
@@ -201,10 +209,3 @@ def _with_fewer_inputs(traced: torch.fx.GraphModule, state: list[Tensor]) -> lis
     graph.set_codegen(torch.fx.graph.CodeGen())
     traced.recompile()
     return list(given.values())
-
-
-def _indexes_by_mask(node: torch.fx.Node) -> bool:
-    if node.target not in (torch.ops.aten.index.Tensor, torch.ops.aten.masked_select.default):
-        return False
-    given = [each.meta.get("val") for each in node.all_input_nodes[1:]]
-    return any(isinstance(each, Tensor) and each.dtype == torch.bool for each in given)

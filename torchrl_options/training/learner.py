@@ -62,6 +62,11 @@ class Stage:
         parameters = [p for optimizer in self.optimizers.values() for p in optimizer.parameters]
         if not parameters:  # its terms only measure
             return {name: value.detach() for name, value in results.items()}
+        if not all(parameter.requires_grad for parameter in parameters):
+            raise UsageError(
+                "A weight was frozen during the run, which its optimiser would still move. Freeze "
+                "it before the run, or start a second run with init_from or options_from."
+            )
         # One, unless the loss is not finite: its gradient is then NaN, which no optimiser applies.
         seed = 1 + 0 * total.detach()
         gradients = iter(torch.autograd.grad(total, parameters, seed, materialize_grads=True))

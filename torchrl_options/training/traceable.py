@@ -1,14 +1,19 @@
 """Tells whether a graph would stay true to a user's code, by what that code can reach."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dis import get_instructions
 from functools import partial
 from inspect import isclass, isfunction, ismodule, unwrap
+from itertools import chain
 from types import CodeType, FunctionType
 from typing import Any
 
+import torch
 from tensordict import TensorDictBase
 from torch import Generator, Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 from torchrl.modules import GRUModule, LSTMModule
 
 from torchrl_options.modules.option import Option
@@ -20,6 +25,7 @@ _LIBRARIES = {"torch", "tensordict", "torchrl", "torchrl_options", "math", "oper
 _SCALARS = (bool, int, float, str, type(None))
 # These leave the graph: for Python's numbers, for the world outside, or for another generator.
 _ESCAPES = {"item", "numpy", "tolist", "print", "open", "getattr", "globals", "manual_seed"}
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _SPECIAL_METHODS = {"__call__", "__getattr__", "__getitem__"}
 _OF_EVERY_MODULE = vars(nn.Module()).keys()
 
@@ -43,21 +49,35 @@ class Reach:
 
     Attributes:
         readers: each gives the present value of a global, enclosed or class-level constant, or of
-            a setting of a built-in module.
+            a setting or the structure of the library's modules.
         is_closed: whether they reach nothing else but torch. A graph would freeze anything else,
             such as NumPy's random numbers or a field of some settings object.
     """
 
     def __init__(self, module: nn.Module) -> None:
-        self.readers: list[Callable[[], Any]] = []
+        self._parts, self._weights = list(module.modules()), list(module.parameters())
+        tables = (
+            "_modules",
+            "_parameters",
+            "_forward_hooks",
+            "_forward_pre_hooks",
+            "_backward_hooks",
+        )
+        self._tables = [getattr(part, name).values() for part in self._parts for name in tables]
+        self.readers: list[Callable[[], Any]] = [self._structure]
         self._seen: set[int] = {id(part) for part in module.modules()}
         self.is_closed = all(map(self._follow_part, module.modules()))
+
+    def _structure(self) -> int:
+        """Changes if a part, a weight or a hook comes or goes, or a weight is moved or frozen."""
+        held = tuple(map(id, chain.from_iterable(self._tables)))
+        return hash((held, *((each.data_ptr(), each.requires_grad) for each in self._weights)))
 
     def _follow_part(self, part: nn.Module) -> bool:
         if not self._follow([part._forward_hooks, part._forward_pre_hooks, part._backward_hooks]):
             return False
         held = {name: value for name, value in vars(part).items() if name not in _OF_EVERY_MODULE}
-        if type(part).__module__.startswith("torchrl_options.modules."):
+        if type(part).__module__.startswith(("torchrl_options.modules.", "torch.")):
             switches = [name for name, value in held.items() if isinstance(value, bool | float)]
             self.readers += [partial(vars(part).get, name) for name in switches]
         if _is_library(type(part)):  # such as a TensorDictModule around a user's function
@@ -113,12 +133,37 @@ class Reach:
         return self._follow(namespace[name])
 
 
+class StayingInTorch(TorchFunctionMode):
+    """Raises where values would leave a trace unseen, to come back as constants."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        listed = [each for each in args if isinstance(each, list | tuple)]
+        gathers = name in _CONSTRUCTORS and any(isinstance(x, Tensor) for x in tree_leaves(listed))
+        if gathers or name in ("tolist", "numpy", "__array__"):
+            raise RuntimeError(f"It reads a tensor's values, in {name}.")
+        return func(*args, **kwargs or {})
+
+
+def check_graph(graph: torch.fx.Graph, may_draw: bool) -> None:
+    """Raise if it has fixed a shape that depends on values, or draws numbers that it must not."""
+    for node in graph.nodes:
+        tags = getattr(node.target, "tags", ())
+        given = [each.meta.get("val") for each in node.all_input_nodes[1:]]
+        masked = any(isinstance(each, Tensor) and each.dtype == torch.bool for each in given)
+        plain_index = node.target is torch.ops.aten.index.Tensor and not masked
+        if torch.Tag.dynamic_output_shape in tags and not plain_index:
+            raise RuntimeError("It picks out values, as by a mask, whose count a graph would fix.")
+        if torch.Tag.nondeterministic_seeded in tags and not may_draw:
+            raise RuntimeError("It draws random numbers.")
+
+
 def _functions_in(values: Iterable[Any]) -> Iterator[Any]:
     """Those among ``values``, and those of any options in them."""
     for value in values:
         if isinstance(value, list | tuple | Option):
             yield from _functions_in(vars(value).values() if isinstance(value, Option) else value)
-        elif callable(value):
+        elif callable(value) and not isinstance(value, weakref.ref):
             yield value
 
 
