@@ -24,14 +24,15 @@ class _Finished(Exception):
 class Meter:
     """A contender calls it with its frame count after each update. It waits between turns."""
 
-    def __init__(self, pipe: Connection) -> None:
+    def __init__(self, pipe: Connection, whose: int) -> None:
+        self.whose = whose
         self.pipe, self.start, self.frames = pipe, time.perf_counter(), 0
         self.seconds: float | None = 0.0
 
     def __call__(self, frames: int) -> None:
         if (elapsed := time.perf_counter() - self.start) < self.seconds:
             return
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 976.6
+        megabytes = resource.getrusage(self.whose).ru_maxrss / 976.6
         self.pipe.send((frames - self.frames, elapsed, megabytes))
         self.seconds = self.pipe.recv()
         if self.seconds is None:
@@ -77,7 +78,7 @@ class Contender:
 
 def _run(name: str, arguments: dict, pipe: Connection) -> None:
     os.dup2(2, 1)  # keeps the libraries' chatter out of the table
-    meter = Meter(pipe)
+    meter = Meter(pipe, resource.RUSAGE_CHILDREN if "whole" in name else resource.RUSAGE_SELF)
     module, function = name.split(".")
     with suppress(_Finished):
         getattr(import_module(f"benchmarks.{module}"), function)(meter, **arguments)

@@ -71,9 +71,9 @@ def _training_rows() -> Iterator[tuple[str, Row]]:
         if env == CHEETAH:
             row["ppo, own encoder"] = ours(f"algo=ppo env={env} {OWN_ENCODER}")
         yield f"PPO, {env}", row
-    layers = {"LSTM": "lstm", "GRU": "gru", "no memory": "null"}
-    row = {k: ours(f"algo=ppo env={HOPPER} agent.recurrent={v}") for k, v in layers.items()}
-    yield f"recurrent PPO, {HOPPER}", {"RecurrentPPO": sb3("recurrent", HOPPER)} | row
+        layers = {"LSTM": "lstm", "GRU": "gru", "no memory": "null"}
+        row = {k: ours(f"algo=ppo env={env} agent.recurrent={v}") for k, v in layers.items()}
+        yield f"recurrent PPO, {env}", {"RecurrentPPO": sb3("recurrent", env)} | row
     # The published minibatches are accumulated in chunks, so a short rollout has their rate.
     idaac = "algo=idaac env=procgen/coinrun rollout_length=5 update.minibatches=1"
     row = {"plain IMPALA": one("ours.plain_impala", passes=11), "ours": ours(idaac)}

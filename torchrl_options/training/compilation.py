@@ -42,8 +42,7 @@ class Compiled:
     except for the tensors that ``more_state`` gives.
 
     It warns and runs ``function`` as it is if that changes its module, draws random numbers
-    where it may not, or if compiling fails, as
-    it does without a C++ compiler.
+    where it may not, or if compiling fails, as it does without a C++ compiler.
     """
 
     def __init__(
@@ -152,6 +151,7 @@ class Compiled:
                 node.meta.clear()
         device = state[0].device
         on_cuda = device.type == "cuda"
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
         state = _with_fewer_inputs(graph, [tensor.detach() for tensor in state])
         with torch.no_grad(), inductor_config.patch(unsafe_marked_cacheable_functions=_LOOPS):
             compiled = torch._inductor.standalone_compile(
