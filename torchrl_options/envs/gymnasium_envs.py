@@ -28,7 +28,7 @@ from torchrl_options.envs.simulator import (
 from torchrl_options.errors import UsageError
 
 Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
-# MuJoCo releases the interpreter's lock, which the rest of their steps holds a third of the time.
+# MuJoCo releases the interpreter's lock. The rest of a step holds it, so few threads can gain.
 _MOSTLY_PHYSICS = ("gymnasium.envs.mujoco.ant", "gymnasium.envs.mujoco.humanoid")
 _MOST_THREADS = 3
 

@@ -35,10 +35,8 @@ class Stage:
 
     def compile(self) -> None:
         """Compile the gradient; and with it the optimisers' step, if no other rank has a share."""
-        self.gradient, optimizers = (
-            Compiled(self.differentiate, self.loss),
-            self.optimizers.values(),
-        )
+        self.gradient = Compiled(self.differentiate, self.loss)
+        optimizers = self.optimizers.values()
         if self.loss.ranks.size == 1 and all(each.is_traceable for each in optimizers):
             self.whole_step = Compiled(
                 lambda entries: self.apply(self.differentiate(entries)),
@@ -287,9 +285,8 @@ class Learner:
         shuffled = self.loss.ranks.shuffles(piles, size, device)
         starts = size * torch.arange(piles, device=device)[:, None]
         hands = (shuffled + starts).view(-1, minibatches)
-        return (
-            (span * hands.T[..., None] + torch.arange(span, device=device)).flatten(1).contiguous()
-        )
+        rows = span * hands.T[..., None] + torch.arange(span, device=device)
+        return rows.flatten(1).contiguous()
 
     def _step(self, stage: Stage, chunks: Iterable[Entries], size: int) -> None:
         if stage.whole_step is not None and size <= self.chunk_size:
@@ -303,10 +300,8 @@ class Learner:
         """Each optimiser's gradient over the ``size`` steps of all ``chunks``."""
         gradients: dict[str, Tensor] = {}
         for chunk in chunks:
-            results, share = (
-                stage.gradient(chunk),
-                chunk[self.loss.tensor_keys.option].numel() / size,
-            )
+            results = stage.gradient(chunk)
+            share = chunk[self.loss.tensor_keys.option].numel() / size
             for name in (f"gradient/{name}" for name in stage.optimizers):
                 gradient = results.pop(name) if share == 1 else results.pop(name).mul_(share)
                 gradients[name] = gradient.add_(gradients[name]) if name in gradients else gradient

@@ -65,8 +65,8 @@ class Reach:
         )
         self._tables = [getattr(part, name).values() for part in self._parts for name in tables]
         self.readers: list[Callable[[], Any]] = [self._structure]
-        self._seen: set[int] = {id(part) for part in module.modules()}
-        self.is_closed = all(map(self._follow_part, module.modules()))
+        self._seen: set[int] = set(map(id, self._parts))
+        self.is_closed = all(map(self._follow_part, self._parts))
 
     def _structure(self) -> int:
         """Changes if a part, a weight or a hook comes or goes, or a weight is moved or frozen."""
