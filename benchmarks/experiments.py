@@ -8,9 +8,8 @@ tables and curves.
 import argparse
 import json
 import math
+import multiprocessing
 import re
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import digests, hierarchy, published, tables
+from torchrl_options.cli.main import main as command_line
 from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.cores import usable_cores
 
@@ -123,6 +123,17 @@ EXPERIMENTS = {
 NAMES = (*EXPERIMENTS, "hierarchy")
 
 
+def train_until(deadline: float, arguments: list[str]) -> None:
+    """Run the command ``train`` in a process that starts with the libraries already imported."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torchrl_options.cli.train"])
+    training = context.Process(target=command_line, args=(["train", *arguments],))
+    training.start()
+    training.join(None if math.isinf(deadline) else deadline - time.monotonic())
+    training.terminate()  # at which it saves a checkpoint
+    training.join()
+
+
 def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: float) -> None:
     """Train until the job ends or, by the monotonic clock, ``deadline`` comes; then digest it."""
     run_dir, result = (
@@ -135,12 +146,7 @@ def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: flo
     if not (run_dir / "summary.json").exists():
         fresh = [*job.overrides.split(), f"run_dir={run_dir}"]
         arguments = [f"resume={run_dir}"] if (run_dir / "config.json").exists() else fresh
-        command = [sys.executable, "-m", "torchrl_options", "train", *arguments, *machine]
-        with subprocess.Popen(command) as training:
-            try:
-                training.wait(deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                training.terminate()  # at which it saves a checkpoint
+        train_until(deadline, [*arguments, *machine])
     if (run_dir / "metrics.csv").exists():
         digests.write(result, run_dir, job.label, job.overrides)
 

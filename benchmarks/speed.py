@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.meter import Contender
 from torchrl_options.cores import usable_cores
+from torchrl_options.runs.build import has_bfloat16
 
 CHEETAH, HOPPER, ANT = "HalfCheetah-v5", "Hopper-v5", "Ant-v5"
 MUJOCO = (HOPPER, "Walker2d-v5", CHEETAH, "Swimmer-v5", ANT)
@@ -35,7 +36,7 @@ def ours(overrides: str, device: str = "cpu", copies: int = 1) -> Settings:
 
 def in_bfloat16(overrides: str) -> Row:
     """A further contender, on a CPU that has the instructions for it."""
-    able = torch.cpu.get_capabilities().get("avx512_bf16")
+    able = has_bfloat16(torch.device("cpu"))
     return {"ours, bfloat16": ours(f"{overrides} precision=bfloat16")} if able else {}
 
 
@@ -76,7 +77,8 @@ def _training_rows() -> Iterator[tuple[str, Row]]:
         yield f"recurrent PPO, {env}", {"RecurrentPPO": sb3("recurrent", env)} | row
     # The published minibatches are accumulated in chunks, so a short rollout has their rate.
     idaac = "algo=idaac env=procgen/coinrun rollout_length=5 update.minibatches=1"
-    row = {"plain IMPALA": one("ours.plain_impala", passes=11), "ours": ours(idaac)}
+    row = {"plain IMPALA": one("ours.plain_impala", passes=11)}
+    row |= {"ours": ours(f"{idaac} precision=float32")}
     yield "idaac, coinrun", row | in_bfloat16(idaac)
     commands = {
         "SBX PPO": f"-m benchmarks.sb3 sbx {HOPPER} {{frames}}",

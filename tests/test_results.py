@@ -1,6 +1,6 @@
 import json
 import math
-import subprocess
+from multiprocessing.process import BaseProcess
 
 import pytest
 
@@ -80,12 +80,11 @@ def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monke
     )
 
     def time_is_up_once_it_trains(process, timeout=None):
-        monkeypatch.setattr(subprocess.Popen, "wait", wait)
+        monkeypatch.setattr(BaseProcess, "join", join)
         wait_for(lambda: log.exists() and "train_return" in log.read_text())
-        raise subprocess.TimeoutExpired("train", timeout)
 
-    wait, log = subprocess.Popen.wait, run_dir / "metrics.csv"
-    monkeypatch.setattr(subprocess.Popen, "wait", time_is_up_once_it_trains)
+    join, log = BaseProcess.join, run_dir / "metrics.csv"
+    monkeypatch.setattr(BaseProcess, "join", time_is_up_once_it_trains)
     experiments.run("trial", job, tmp_path / "runs", [], math.inf)
     assert json.loads(result.read_text())["summary"] is None
     frames = checkpoints.read_checkpoint(run_dir)["progress"]["frames"]

@@ -15,6 +15,7 @@ procgen:
   loss: {gamma: 0.999}
   task: {reward_gamma: 0.99}
 corridor:
+  precision: float32  # so that the diagnostic is the same on every machine
   total_frames: 100_000
   eval_every: 10_000
   log_every: 2_000

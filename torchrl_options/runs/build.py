@@ -73,10 +73,6 @@ def build_agent(
     With the ``recipe`` of a run that it goes on from, it does not need that run's given agents.
     """
     device, arguments = environments.choose_device(config.device), config.live("agent")
-    # The one case in which a learning curve has shown bfloat16 to do no harm.
-    checked = arguments["encoder"] == "impala" and device.type == "cuda"
-    automatic = config.precision == "auto" and checked and torch.cuda.is_bf16_supported(False)
-    lowered = automatic or config.precision == "bfloat16"
     arguments |= _reading(config, env)
     if recipe and arguments.get("options") and (stored := recipe["arguments"].get("options")):
         arguments["options"] = with_stored_agents(arguments["options"], stored, config.trust)
@@ -84,7 +80,7 @@ def build_agent(
         env.observation_spec,
         env.full_action_spec,
         **agent_parts(arguments, config.trust),
-        autocast_dtype=torch.bfloat16 if lowered else None,
+        autocast_dtype=_autocast_dtype(config.precision, arguments["encoder"], device),
     ).to(device)
     assert agent.recipe is not None
     named: dict[str, Any] = {
@@ -157,6 +153,28 @@ def should_compile(config: Config, loss: AgentLoss) -> bool:
     long_run = config.total_frames / config.num_envs >= STEPS_THAT_REPAY_COMPILING
     small_on_cpu = agent.unit.is_cpu and _pixels(agent) <= GRID_PIXELS
     return long_run and (small_on_cpu or agent.unit.is_cuda) and not why_untraceable(loss)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether ``device`` has the instructions that are known to make bfloat16 fast."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+def _autocast_dtype(precision: str, encoder: Any, device: torch.device) -> torch.dtype | None:
+    if precision == "auto":
+        # The one encoder for which a learning curve has shown bfloat16 to do no harm.
+        return torch.bfloat16 if encoder == "impala" and has_bfloat16(device) else None
+    if precision == "float32":
+        return None
+    if not has_bfloat16(device):
+        warnings.warn(
+            "Without a recent GPU or a CPU with AVX512-BF16, bfloat16 can take ten times as long. "
+            "Set precision=float32.",
+            stacklevel=2,
+        )
+    return torch.bfloat16
 
 
 def _reading(config: Config, env: EnvBase) -> dict[str, Any]:

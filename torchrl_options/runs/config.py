@@ -67,7 +67,7 @@ class Config:
         backend: The library that simulates the task, or ``parallel`` for worker processes.
         device: ``auto`` is CUDA when present. Rollouts, targets and updates stay on the device.
         precision: ``float32``, or ``bfloat16`` for the encoders. ``auto`` is ``bfloat16`` for
-            IMPALA on a GPU, and else ``float32``.
+            IMPALA on a device that has it, and else ``float32``.
         compile: Whether to compile acting and learning; by default, where that pays.
         threads: The most threads for the networks and for the simulator; by default one for each
             core. Use 1 when you run one seed per core.
