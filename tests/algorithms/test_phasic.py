@@ -181,3 +181,18 @@ def test_a_run_too_short_for_its_phase_says_so(tmp_path):
 def test_a_bad_setting_of_the_phase_is_named(tmp_path, update, advice):
     with pytest.raises(tro.UsageError, match=advice):
         tro.train("ppg", "CartPole-v1", update=update, run_dir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "term"),
+    [
+        (tro.DCPGLoss, "critic", tro.ValueRegression),
+        (tro.PPGLoss, "policy_anchor", tro.PolicyAnchor),
+    ],
+)
+def test_a_replacement_stays_in_the_auxiliary_phase(kind, name, term):
+    agent, rollout = agent_and_rollout("CartPole-v1", num_options=1, selector="softmax")
+    loss = kind(agent).replace_term(name, term(0.3))
+    steps = loss.begin_phase("auxiliary", loss.add_targets(rollout))
+    assert f"loss_{name}" in loss.phase_loss("auxiliary", steps)
+    assert f"loss_{name}" not in loss.phase_loss("policy", rollout)

@@ -7,7 +7,10 @@ import torch
 from scipy import stats
 from tensordict.nn import TensorDictModule
 
+from tests.runs.helpers import run
 from torchrl_options import Callback, UsageError, make_env, train
+from torchrl_options.cli.main import main
+from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.envs.corridor import read_marker
 
 
@@ -90,6 +93,34 @@ def test_chance_within_a_level_does_not_repeat():
     assert len(paths) > 3
 
 
+class KeepsItsGenerator(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.chance = self.np_random
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return self.chance.random(1, np.float32), 0.0, True, False, {}
+
+
+def test_nor_does_it_where_the_task_keeps_its_generator():
+    env = make_env(KeepsItsGenerator, 1, train_levels=1)
+    assert len({env.rollout(1)["next", "observation"].item() for _ in range(10)}) == 10
+
+
+def test_minigrid_evaluates_on_every_level_but_those_of_training():
+    def grids(**arguments):
+        env = make_env("MiniGrid-LavaGapS6-v0", 1, train_levels=2, **arguments)
+        (task,) = env.stream.simulator.envs
+        return {(env.reset(), task.unwrapped.pprint_grid())[1] for _ in range(80)}
+
+    trained, unseen = grids(), grids(evaluation=True)
+    # The lava stands in one of two columns, with its gap in one of four rows.
+    assert (len(trained), len(unseen), len(trained | unseen)) == (2, 6, 8)
+
+
 def test_a_run_evaluates_on_held_out_levels(tmp_path):
     seeds = []
 
@@ -112,6 +143,14 @@ def test_a_run_evaluates_on_held_out_levels(tmp_path):
     assert min(seeds[split.trained :]) >= 3
 
 
+def test_held_out_levels_show_in_a_report_and_stay_with_their_task(tmp_path):
+    run(tmp_path, "task.train_levels=2")
+    assert compose_config(f"init_from={tmp_path}").task.train_levels == 2
+    assert compose_config(f"init_from={tmp_path}", "env=CartPole-v0").task.train_levels is None
+    assert main(["report", str(tmp_path)]) == 0
+    assert "unseen levels" in (tmp_path / "report.html").read_text()
+
+
 class Unseeded(gymnasium.ObservationWrapper):
     def observation(self, observation):
         return observation + np.random.default_rng().random(4, np.float32)
@@ -122,6 +161,7 @@ class Unseeded(gymnasium.ObservationWrapper):
     [
         ("CartPole-v1", {"train_levels": 0}, "positive integer"),
         ("CartPole-v1", {"train_levels": 2, "wrappers": [Unseeded]}, "started differently"),
+        ("MiniGrid-LavaGapS5-v0", {"train_levels": 50, "evaluation": True}, "all 3 that"),
         ("procgen/maze", {"train_levels": 2}, "num_levels"),
         ("ALE/Pong-v5", {"train_levels": 2}, "Gymnasium runs"),
     ],

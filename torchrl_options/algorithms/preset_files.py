@@ -1,5 +1,6 @@
 """Reads settings files, and the presets that ``algo=`` names."""
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from functools import cache
@@ -19,6 +20,11 @@ ALGORITHMS = sorted(path.stem for path in (_FOLDER / "presets").glob("*.yaml"))
 def is_settings_file(name: str) -> bool:
     """Whether ``name`` ends as a YAML file does."""
     return name.lower().endswith((".yaml", ".yml"))
+
+
+def task_key(name: str) -> str:
+    """A task's name as presets know it: in lower case, without its source and its version."""
+    return re.sub(r"^(procgen/|envpool/|[\w.]+:)|-v\d+$", "", name.lower())
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
@@ -53,7 +59,7 @@ def preset_layers(algo: str, family: str, task: str) -> list[dict[str, Any]]:
         by_family, by_task = (content.pop(key, None) or {} for key in ("families", "tasks"))
         for name in by_family:
             check_choice(f"family in {path}:", name, families)
-        by_task = {str(name).lower(): settings for name, settings in by_task.items()}
+        by_task = {task_key(str(name)): settings for name, settings in by_task.items()}
         layers = [content, by_family.get(family) or {}, by_task.get(task) or {}]
         if not all(isinstance(layer, Mapping) for layer in layers):
             raise UsageError(f"In {path}, each family and task must hold settings by name.")

@@ -54,6 +54,7 @@ def training(metrics: Mapping[str, Curve], has_levels: bool) -> Iterator[Section
         panels["training minus unseen levels"] = {"gap": metrics["return_gap"]}
     if returns:
         text = "Raw scores. The training return is the mean of the last 100 whole games."
+        text += " Evaluation is on unseen levels." * has_levels
         data = _rows(metrics, [*labels, *successes, "train_length", "return_gap"])
         yield Section("returns", "Learning curves", text, curves.plot_curves(panels), data=data)
 

@@ -1,5 +1,6 @@
-"""The position and the walls of the tasks that are known to have them."""
+"""The position, the walls and the level of the tasks that are known to have them."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,13 @@ def position_of(task: Any) -> Any:
     if _is_minigrid(task):
         return task.agent_pos
     return task.data.qpos[:2] if _is_robotics_maze(task) else None
+
+
+def level_of(task: Any) -> Hashable | None:
+    """What tells a MiniGrid task's level from all others after a reset; None for any other task."""
+    if not _is_minigrid(task):
+        return None
+    return task.grid.encode().tobytes(), *task.agent_pos, task.agent_dir
 
 
 def _is_minigrid(task: Any) -> bool:

@@ -98,7 +98,8 @@ class AgentLoss(ConventionalLoss):
 
         Args:
             name: one of ``terms.names``.
-            term: the new term, or None.
+            term: the new term, or None. If the algorithm had moved the old one to another phase,
+                as PPG and DCPG do, the new one goes there too, unless you give it a phase.
 
         Returns:
             The loss.

@@ -50,6 +50,7 @@ class TermList(nn.ModuleList):
             if term is not None:
                 self.add(term, name)
         elif term is not None:
+            _hand_on_phase(self[name], term)
             self[self._position(name)] = term
         else:
             del self[self._position(name)]
@@ -75,6 +76,12 @@ class TermList(nn.ModuleList):
     def _position(self, name: str) -> int:
         check_choice("term", name, self.names)
         return self.names.index(name)
+
+
+def _hand_on_phase(old: Term, new: Term) -> None:
+    """A phase that the algorithm gave a term stays with its place, unless ``new`` has its own."""
+    if "phase" in vars(old) and "phase" not in vars(new) and new.phase in ("policy", "value"):
+        new.phase = old.phase
 
 
 def own_name(term: Any) -> str:

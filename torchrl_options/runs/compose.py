@@ -29,7 +29,9 @@ from torchrl_options.training.optimizers import layered
 from torchrl_options.training.plan import PHASE_FIELDS
 
 PRESETS_OF = "presets_of"  # in a file from --cfg, the algorithm whose presets it holds
-RESUMABLE = ("total_frames", "num_envs", *(name for name in BOOKKEEPING if name != "run_dir"))
+RESUMABLE = tuple(
+    name for name in ("total_frames", "num_envs", "precision", *BOOKKEEPING) if name != "run_dir"
+)
 # What a run decides by itself, from its task and its precision.
 _NOT_SETTINGS = (
     *("observation_spec", "action_spec", "in_keys", "keys", "normalize_observations"),
@@ -108,6 +110,7 @@ class Request:
         path = run_dir if checkpoint is None else retention.choose_checkpoint(run_dir, checkpoint)
         if changes.get("env", source.env) != source.env:
             source.env, source.task.options, source.task.wrappers = changes["env"], {}, []
+            source.task.train_levels = None
             source.agent |= {"ignore": None} if self.settings.get("init_from") else {}
         if not self.settings.get("init_from") and _has_found_options(source):
             return self._choosing_among(source, path, changes)

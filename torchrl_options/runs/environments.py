@@ -1,6 +1,5 @@
 """Opens the envs of a run, from a task's name or from a user's function."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -14,6 +13,7 @@ import torch
 from torchrl.envs import EnvBase, ParallelEnv, SerialEnv, VecNorm, VecNormV2
 
 from torchrl_options import plugins
+from torchrl_options.algorithms.preset_files import task_key
 from torchrl_options.envs.factory import make_env
 from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.envs.tasks import Request, Task, find_task
@@ -36,9 +36,7 @@ class Survey(NamedTuple):
 def survey(config: Config) -> Survey:
     """What the presets need to know of a task."""
     if (function := function_of(config)) is None:
-        family = task_of(config).family
-        named = re.fullmatch(r"(?:procgen/|envpool/)?(.+?)(?:-v\d+)?", config.env.lower())
-        return Survey(family, named[1] if named else "")
+        return Survey(task_of(config).family, task_key(config.env))
     with opened(_call(function)) as env:
         batched = isinstance(env, EnvBase) and len(env.batch_size) > 0
         return Survey("gymnasium", "", env.batch_size.numel() if batched else None)

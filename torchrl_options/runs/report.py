@@ -27,7 +27,8 @@ def write_run_report(
     For a ``checkpoint`` other than the newest, both names end in its frame count or file name.
     """
     config = replace(config, device="cpu")  # a few thousand steps gain nothing from a GPU
-    metrics, has_levels = read_metrics(run_dir), config.env.startswith(("procgen/", "Corridor"))
+    metrics = read_metrics(run_dir)
+    has_levels = bool(config.task.train_levels) or config.env.startswith(("procgen/", "Corridor"))
     overview = _overview(config, metrics, folder.read_summary(run_dir))
     parts = chain([overview], sections.training(metrics, has_levels))
     verdict = "too early: there is no checkpoint yet, so only the training curves are shown"

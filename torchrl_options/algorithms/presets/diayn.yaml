@@ -12,5 +12,6 @@ families:
   # Chosen for METRA on Ant, which with more noise jumps and lands on its back.
   mujoco:
     agent: {initial_log_scale: -1.4, shared_heads: true}
+    loss: {gamma: 0.99, lmbda: 0.95}  # not those that PPO has for a task's own reward
     update: {epochs: 4, minibatches: 8}
     optimizer: {lr: 6.0e-4}

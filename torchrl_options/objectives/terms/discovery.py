@@ -120,7 +120,7 @@ class SkillClassifier(SkillReward):
 
 
 class SkillDistance(SkillReward):
-    """METRA (Park et al. 2024): r = (φ(s') - φ(s)) · z, where φ moves by at most 1 in a step.
+    """METRA (Park et al. 2024): r = (φ(s') - φ(s)) · z, where each step moves φ only a little.
 
     Args:
         agent: from :func:`make_agent`.
