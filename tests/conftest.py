@@ -8,11 +8,15 @@ import torch
 SLOW = re.compile(
     "|".join(
         [
-            r"after_twenty_kills|a_deadline_saves_a_run",
+            r"after_twenty_kills|a_deadline_saves_a_run|a_failed_job_is",
             r"an_install_trains.*\[git",
             r"no_worker_outlives.*\[kill",
-            r"(a_launcher_plugin_runs|a_signal_to_a_run_and_all).*\[joblib",
-            r"compiled_extensions_train.*\[single step",
+            r"a_launcher_plugin_runs|a_signal_to_a_run_and_all.*\[joblib",
+            r"a_signal_to_every_process|kills_lose_one_interval.*\[evaluation",
+            r"compiled_extensions_train",
+            r"stock_dqn_rests.*\[parallel|scripts_act_on_raw.*\[workers|the_multi_sync_collector",
+            r"a_report_has_the_sections.*Pong|the_usual_first_tasks.*(Cartpole|PointMaze)",
+            r"it_learns_cartpole\[ppg|nor_do_those_of_a_parallel_env",
             r"compiled_updates_match.*\[idaac-cpu",
             r"(seeds_repeat|an_atari_game_continues|from_training_to_a_report).*\[parallel",
             r"the_same_seed_gives_the_same_weights\[overrides[13]",
@@ -20,7 +24,7 @@ SLOW = re.compile(
             r"every_algorithm_learns_from_them\[dict",
             r"every_algorithm_leaves_a_complete_run.*Hopper",
             r"idaac_logs_its_diagnostics.*option_idaac-procgen",
-            r"exported_agent_plays.*\[(flat gru|lstm-pt2)",
+            r"exported_agent_plays.*\[(flat gru|lstm-pt2|stacked-onnx)",
         ]
     )
 )

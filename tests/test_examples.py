@@ -4,12 +4,14 @@ import difflib
 import re
 import runpy
 import shlex
+from functools import partial
 from inspect import signature
 from pathlib import Path
 
 import pytest
 from sphinx.cmd.build import build_main
 
+import torchrl_options as tro
 from torchrl_options.cli.main import main
 
 ROOT = Path(__file__).parent.parent
@@ -51,10 +53,12 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 60)
     monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
+    monkeypatch.setattr(tro, "train", partial(tro.train, eval_episodes=2))
     names = {}
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
-            exec(re.sub(r"total_frames=[\d_]+", "total_frames=800", text), names)
+            shortened = re.sub(r"total_frames=[\d_]+", "total_frames=800", text)
+            exec(re.sub(r"episodes=\d+", "episodes=2", shortened), names)
         for command in re.findall(r"^torchrl-options (.*)", text, re.MULTILINE):
             words = shlex.split(command, comments=True)
             assert main(words + BRIEFLY.get(words[0], [])) == 0, command
