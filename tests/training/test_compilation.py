@@ -18,7 +18,8 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 def make_learner(device, *overrides):
     torch.manual_seed(0)
     config = compose_config("env=Pendulum-v1", "num_envs=4", "rollout_length=8", *overrides)
-    env = tro.make_env(config.env, 4, device=device, max_episode_steps=5)
+    # Stacked, the observations are wide enough for the compiler's vector instructions.
+    env = tro.make_env(config.env, 4, device=device, max_episode_steps=5, frame_stack=23)
     agent = tro.make_agent(env.observation_spec, env.action_spec, config.agent["num_options"])
     return env, learner_of(config, env, scramble(agent, 0.1))
 

@@ -201,8 +201,10 @@ class Batch:
         follows = ~(earlier(self.done) | later(self.is_init))
         for after, before in pairs:
             same = earlier(after) == later(before)
-            if same.ndim > follows.ndim:  # ten times faster than all()
-                same = same.flatten(follows.ndim).byte().amin(-1).bool()
+            if same.ndim > follows.ndim:
+                same = same.flatten(follows.ndim)
+                # A minimum of bytes is ten times as fast, but torch's compiler gets it wrong.
+                same = same.byte().amin(-1).bool() if is_readable(same) else same.all(-1)
             follows = follows & same
         if (valid := self.valid) is not None:
             follows = follows & earlier(valid) & later(valid)
