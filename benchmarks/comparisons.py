@@ -63,12 +63,13 @@ def balanced_goals() -> str:
                 by_seed(balanced, "train_return"),
                 _count_sound(balanced),
                 spread(flat, "train_return"),
+                by_seed(flat, "train_return"),
                 gain(balanced, flat),
                 cell(published.BEST_PPO[index]),
             ]
         )
-    headings = ["Task", "Balanced options", "By seed", "Sound options", "Our PPO", "Gain over ours"]
-    return table([*headings, "Published PPO"], rows, names=1)
+    headings = ["Task", "Balanced options", "By seed", "Sound options", "Our PPO", "By seed"]
+    return table([*headings, "Gain over ours", "Published PPO"], rows, names=1)
 
 
 def first_tasks() -> str:

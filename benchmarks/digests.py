@@ -8,6 +8,7 @@ from statistics import fmean
 from benchmarks import published
 from benchmarks.probe import option_probes, time_probe
 from torchrl_options import load_agent, read_metrics
+from torchrl_options.files import write_text
 
 RESULTS = Path(__file__).parent / "results"
 CURVES = ("train_return", "eval_return", "discriminator_accuracy")
@@ -30,8 +31,7 @@ def write(path: Path, run_dir: Path, label: str, overrides: str) -> None:
         elif settings["algo"] == "balanced_options" and settings["env"] in published.TASKS:
             summary |= option_probes(load_agent(run_dir), settings["env"])
     digest = {"label": label, "overrides": overrides, "summary": summary, "curves": curves}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(digest) + "\n")
+    write_text(path, json.dumps(digest) + "\n")
 
 
 def load(*experiments: str) -> dict[tuple[str, str], list[dict]]:

@@ -6,37 +6,16 @@ tables and curves.
 """
 
 import argparse
-import json
 import math
-import multiprocessing
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks import digests, hierarchy, published, tables
-from torchrl_options.cli.main import main as command_line
-from torchrl_options.cli.sweeps import compose_config
+from benchmarks import hierarchy, published, tables
+from benchmarks.jobs import Job, run
 from torchrl_options.cores import usable_cores
-
-
-class Job(NamedTuple):
-    """One run. Runs of one ``label`` and task differ only in their seed."""
-
-    label: str
-    env: str
-    seed: int
-    settings: str
-
-    @property
-    def name(self) -> str:
-        return re.sub(r"[^\w-]+", "-", f"{self.label}-{self.env}-{self.seed}")
-
-    @property
-    def overrides(self) -> str:
-        return f"env={self.env} seed={self.seed} {self.settings}".strip()
 
 
 def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}") -> list[Job]:
@@ -47,17 +26,18 @@ def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}")
     ]
 
 
-def flat_ppo(env: str) -> list[Job]:
-    """PPO with the discount and the initial noise that balanced options have on this task."""
-    config = compose_config("algo=balanced_options", f"env={env}")
-    gamma, noise = config.loss["gamma"], config.agent["initial_log_scale"]
-    return grid("ppo", env, UNSEEN, f"{BRIEF} loss.gamma={gamma} agent.initial_log_scale={noise}")
-
-
 UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
 MUJOCO = " ".join(published.TASKS)
 MAZES = "MiniGrid-DoorKey-5x5-v0 PointMaze_UMaze-v3"
 BRIEF = "eval_episodes=16"
+UNTUNED = "loss.gamma=0.99 agent.initial_log_scale=-0.5 optimizer.lr=3e-4"  # PPO's, on any MuJoCo
+HELD_OUT = "total_frames=30720 rollout_length=64 optimizer.lr=1e-3 log_every=2048 eval_episodes=64"
+# In MultiRoom's own 40 steps, a run may never come upon the goal.
+MINIGRID = {
+    "MiniGrid-LavaGapS6-v0": "task.train_levels=4",
+    "MiniGrid-MultiRoom-N2-S4-v0": "task.train_levels=2 task.options.max_steps=200",
+}
+EQUAL_EPOCHS = {"ppo ppg dcpg": "", "daac idaac option_idaac": "update.value_epochs=4"}
 TUNED_A2C = {
     "Hopper-v5": "agent.initial_log_scale=-0.5",
     "Swimmer-v5": "agent.initial_log_scale=-0.5 loss.gamma=0.98",
@@ -96,23 +76,30 @@ EXPERIMENTS = {
         "oc oc_hd", "Hopper-v5 Walker2d-v5", range(5), f"{BRIEF} loss.deliberation_cost=0"
     ),
     "balanced": grid("balanced_options", MUJOCO, UNSEEN, BRIEF),
-    "flat_ppo": [job for env in published.TASKS for job in flat_ppo(env)],
+    "flat_ppo": grid("ppo", MUJOCO, UNSEEN, BRIEF),
     "ablations": [
         job
         for label, without in ABLATIONS.items()
         for job in grid("balanced_options", "HalfCheetah-v5", UNSEEN, f"{BRIEF} {without}", label)
     ],
-    "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", range(3), BRIEF),
-    "option_idaac": grid("option_idaac", "Hopper-v5", range(3), f"total_frames=4e5 {BRIEF}"),
+    "ppoc_dac": grid("ppoc dac", "Hopper-v5 HalfCheetah-v5", range(3), f"{BRIEF} {UNTUNED}"),
+    "option_idaac": grid(
+        "option_idaac", "Hopper-v5", range(3), f"total_frames=4e5 {BRIEF} {UNTUNED}"
+    ),
     "mspacman": grid("oc_hd", "MsPacmanNoFrameskip-v4", range(1), "backend=ale precision=float32"),
     "corridor": grid("ppo ppg dcpg daac idaac option_idaac", "Corridor", range(10)),
+    "minigrid": [
+        job
+        for (env, own), (algos, epochs) in product(MINIGRID.items(), EQUAL_EPOCHS.items())
+        for job in grid(algos, env, range(10, 20), f"{HELD_OUT} {own} {epochs}")
+    ],
     "idaac_doubts": [
         job
         for seed, (label, (algo, more)) in product(range(3), DOUBTS.items())
         for job in grid(algo, "Corridor", range(seed, seed + 1), more, label)
     ],
     "decoupled_mujoco": grid(
-        "ppo ppg dcpg daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF}"
+        "ppo ppg dcpg daac idaac", "Hopper-v5", range(2), f"total_frames=4e5 {BRIEF} {UNTUNED}"
     ),
     "procgen": [
         *grid("idaac", "procgen/bigfish", range(1), PROCGEN),
@@ -121,34 +108,6 @@ EXPERIMENTS = {
     ],
 }
 NAMES = (*EXPERIMENTS, "hierarchy")
-
-
-def train_until(deadline: float, arguments: list[str]) -> None:
-    """Run the command ``train`` in a process that starts with the libraries already imported."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torchrl_options.cli.train"])
-    training = context.Process(target=command_line, args=(["train", *arguments],))
-    training.start()
-    training.join(None if math.isinf(deadline) else deadline - time.monotonic())
-    training.terminate()  # at which it saves a checkpoint
-    training.join()
-
-
-def run(experiment: str, job: Job, runs: Path, machine: list[str], deadline: float) -> None:
-    """Train until the job ends or, by the monotonic clock, ``deadline`` comes; then digest it."""
-    run_dir, result = (
-        runs / experiment / job.name,
-        digests.RESULTS / experiment / f"{job.name}.json",
-    )
-    finished = result.exists() and json.loads(result.read_text())["summary"]
-    if finished or time.monotonic() > deadline:
-        return
-    if not (run_dir / "summary.json").exists():
-        fresh = [*job.overrides.split(), f"run_dir={run_dir}"]
-        arguments = [f"resume={run_dir}"] if (run_dir / "config.json").exists() else fresh
-        train_until(deadline, [*arguments, *machine])
-    if (run_dir / "metrics.csv").exists():
-        digests.write(result, run_dir, job.label, job.overrides)
 
 
 def main() -> None:
@@ -169,7 +128,9 @@ def main() -> None:
     jobs = [(name, job) for name in names for job in EXPERIMENTS.get(name, ())]
     jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs))
+        faults = pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs)
+    if failed := "\n".join(filter(None, faults)):
+        raise SystemExit(failed)  # tables of the other seeds alone would mislead
     if "hierarchy" in names:
         hierarchy.run(arguments.jobs, arguments.only, deadline)
     tables.main()

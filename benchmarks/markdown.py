@@ -68,5 +68,5 @@ def gain(runs: Sequence[dict], baseline: Sequence[dict], name: str = "train_retu
     if min(len(runs), len(baseline)) < 2:
         return "-"
     low, high = difference(runs, baseline, name)
-    form = "+,.0f" if high - low >= 100 else "+.1f"
+    form = "+,.0f" if high - low >= 100 else "+.1f" if high - low >= 1 else "+.2f"
     return f"{(low + high) / 2:{form}} ({low:{form}} to {high:{form}})"

@@ -9,25 +9,23 @@ from matplotlib.figure import Figure
 
 from benchmarks import comparisons, digests, option_tables
 from benchmarks.hierarchy import verdicts
+from benchmarks.level_tables import held_out
 from benchmarks.markdown import HEADINGS, by_seed, cell, gain, spread, table
 from torchrl_options.analysis.curves import plot_bands
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = sorted(DOCS.glob("results/*.md"))
 OPTIONS = ("largest_share", "option_duration", "hellinger_weighted")
-UNSEEN = ("eval_return", "train_return")
 COLUMNS = {
     "small": ("eval_return", "eval_length", *OPTIONS),
     "demo": ("eval_length", *OPTIONS),
     "no_cost": ("train_return", *OPTIONS),
     "ppoc_dac": ("train_return", *OPTIONS),
     "option_idaac": ("train_return", *OPTIONS),
-    "corridor": (*UNSEEN, "time_probe"),
-    "idaac_doubts": (*UNSEEN, "time_probe", "loss_critic"),
+    "idaac_doubts": ("eval_return", "train_return", "time_probe", "loss_critic"),
     "decoupled_mujoco": ("train_return",),
 }
-BASELINES = {"corridor": "ppo", "idaac_doubts": "idaac"}
-MOST_LISTED = 5  # seeds in a cell
+BASELINES = {"idaac_doubts": "idaac"}  # on Corridor
 DRAWN_BESIDE = {"balanced": ["flat_ppo"]}
 CURVES = {"train_return": "training", "eval_return": "unseen levels"}
 FIGURES = {"hierarchy": verdicts.figure, "hallway": option_tables.hallway_figure}
@@ -37,24 +35,20 @@ def summary_table(experiment: str) -> str:
     """A row for each task and algorithm. One that all rows share gets no column."""
     (first, *others), groups, rows = COLUMNS[experiment], digests.summaries(experiment), []
     varying = [index for index in (0, 1) if len({key[index] for key in groups}) > 1]
-    listed = all(len(runs) <= MOST_LISTED for runs in groups.values())
     against = BASELINES.get(experiment)
     baseline = digests.summaries("corridor")["Corridor", against] if against else []
     for key, runs in groups.items():
-        row = [*(key[index] for index in varying), spread(runs, first)]
-        row.append(by_seed(runs, first) if listed else str(len(runs)))
+        row = [*(key[index] for index in varying), spread(runs, first), by_seed(runs, first)]
         row += [cell(fmean(run[name] for run in runs)) for name in others]
-        rows.append(
-            row + [gain(runs, baseline, first) if runs != baseline else "-"] * bool(baseline)
-        )
+        rows.append(row + [gain(runs, baseline, first)] * bool(baseline))
     headings = [*(("Task", "Algorithm")[index] for index in varying), HEADINGS[first]]
-    headings += ["By seed" if listed else "Seeds", *map(HEADINGS.get, others)]
+    headings += ["By seed", *map(HEADINGS.get, others)]
     return table(headings + [f"Over {against}"] * bool(against), rows, names=len(varying))
 
 
 def fill(text: str) -> str:
     """The page with each ``<!-- name -->`` block rebuilt."""
-    builders = (*comparisons.TABLES, *option_tables.TABLES, verdicts.hierarchy)
+    builders = (*comparisons.TABLES, *option_tables.TABLES, verdicts.hierarchy, held_out)
     compared = {build.__name__: build for build in builders}
 
     def block(match: re.Match) -> str:

@@ -4,9 +4,9 @@ from multiprocessing.process import BaseProcess
 
 import pytest
 
-from benchmarks import comparisons, digests, experiments, own_options, tables
+from benchmarks import comparisons, digests, experiments, jobs, own_options, tables
 from benchmarks.hierarchy import CONTESTS, contest, verdicts
-from tests.runs.helpers import wait_for
+from tests.runs.helpers import SMALL, run, wait_for
 from torchrl_options.runs import checkpoints
 
 SOUND = {"option_use": [0.7, 0.1, 0.2, 0.0], "option_duration": 5.0, "hellinger_weighted": 0.8}
@@ -71,9 +71,7 @@ def test_a_win_needs_all_four_conditions(scores, swapped, control, missed):
 
 def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "RESULTS", tmp_path / "results")
-    job = experiments.Job(
-        "a2c", "FourRooms", 0, "algo=a2c total_frames=1e9 eval_episodes=1 compile=false"
-    )
+    job = jobs.Job("a2c", "FourRooms", 0, "algo=a2c total_frames=1e9 eval_episodes=1 compile=false")
     run_dir, result = (
         tmp_path / "runs/trial" / job.name,
         tmp_path / f"results/trial/{job.name}.json",
@@ -85,8 +83,22 @@ def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monke
 
     join, log = BaseProcess.join, run_dir / "metrics.csv"
     monkeypatch.setattr(BaseProcess, "join", time_is_up_once_it_trains)
-    experiments.run("trial", job, tmp_path / "runs", [], math.inf)
+    assert jobs.run("trial", job, tmp_path / "runs", [], math.inf) is None
     assert json.loads(result.read_text())["summary"] is None
     frames = checkpoints.read_checkpoint(run_dir)["progress"]["frames"]
-    experiments.run("trial", job, tmp_path / "runs", [f"total_frames={frames + 80}"], math.inf)
+    jobs.run("trial", job, tmp_path / "runs", [f"total_frames={frames + 80}"], math.inf)
     assert json.loads(result.read_text())["summary"]["frames"] == frames + 80
+
+
+def test_a_run_with_other_settings_is_not_taken_for_a_jobs_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "RESULTS", tmp_path / "results")
+    job = jobs.Job("a2c", "CartPole-v1", 0, " ".join(["algo=a2c", *SMALL]))
+    run(tmp_path / "trial" / job.name, "algo=a2c", "loss.gamma=0.5")
+    assert "other settings" in jobs.run("trial", job, tmp_path, [], math.inf)
+    assert not digests.RESULTS.exists()
+    run(tmp_path / "again" / job.name, "algo=a2c")
+    assert jobs.run("again", job, tmp_path, [], math.inf) is None
+
+
+def test_a_failed_job_is_reported(tmp_path):
+    assert "failed" in jobs.run("trial", jobs.Job("a2c", "Nope-v0", 0, ""), tmp_path, [], math.inf)

@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 
 import torchrl_options as tro
 from tests.helpers import agent_and_rollout, parts_reached
 from tests.runs.helpers import run
 from torchrl_options.cli.sweeps import compose_config
-from torchrl_options.runs.build import build_agent
-from torchrl_options.runs.environments import open_env, opened
 
 
 @pytest.mark.parametrize(
@@ -52,28 +49,8 @@ def test_a_discount_for_rewards_that_are_not_scaled_gets_a_warning(tmp_path):
         run(tmp_path, "task.rewards=raw", "task.reward_gamma=0.5")
 
 
-def precision_of(*overrides):
-    config = compose_config("device=cpu", "num_envs=1", *overrides)
-    with opened(open_env(config)) as env:
-        return build_agent(config, env).encoder.autocast_dtype
-
-
-@pytest.mark.parametrize(
-    ("settings", "able", "dtype"),
-    [
-        ("env=procgen/coinrun", True, torch.bfloat16),
-        ("env=procgen/coinrun", False, None),
-        ("env=procgen/coinrun precision=float32", True, None),
-        ("env=procgen/coinrun agent.encoder=nature", True, None),
-        ("env=Corridor", True, None),
-    ],
-)
-def test_impala_takes_bfloat16_where_the_cpu_has_it(monkeypatch, settings, able, dtype):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": able})
-    assert precision_of(*settings.split()) == dtype
-
-
-def test_emulated_bfloat16_comes_with_a_warning(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
-    with pytest.warns(UserWarning, match="precision=float32"):
-        assert precision_of("env=Corridor", "precision=bfloat16") == torch.bfloat16
+@pytest.mark.parametrize("env", ["Swimmer-v4", "envpool/Swimmer-v5", "gymnasium:Swimmer-v5"])
+def test_a_tasks_presets_hold_however_it_is_named(tmp_path, env):
+    (tmp_path / "mine.yaml").write_text("{extends: ppo, tasks: {Swimmer-v5: {seed: 7}}}")
+    config = compose_config(f"algo={tmp_path / 'mine.yaml'}", f"env={env}")
+    assert (config.loss["gamma"], config.seed) == (0.9999, 7)

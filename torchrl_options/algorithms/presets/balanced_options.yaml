@@ -17,5 +17,6 @@ families:
     agent: {initial_log_scale: -0.8}
 
 tasks:
-  # Its strokes pay off too late for the usual discount.
-  swimmer: {loss: {gamma: 0.9999}}
+  hopper: {optimizer: {lr: 3.0e-4}}
+  # PPO's own settings for this task, in place of those above.
+  swimmer: {loss: {gamma: 0.9999}, agent: {initial_log_scale: 0.0}}

@@ -40,3 +40,19 @@ families:
     agent: {min_prob: 0.0}
     update: {epochs: 3}
     optimizer: {lr: 5.0e-4, anneal: false}
+
+# Ours, tuned for flat PPO and for balanced options.
+tasks:
+  walker2d: {loss: {gamma: 0.995}, agent: {initial_log_scale: -0.8}}
+  halfcheetah: {loss: {gamma: 0.995}, agent: {initial_log_scale: -0.8}}
+  # With this discount and less noise, it often learns to stand still.
+  hopper:
+    agent: {initial_log_scale: 0.0}
+    loss: {gamma: 0.995}
+    optimizer: {lr: 5.0e-4}
+  # Its strokes pay off late, so both the return and its estimate must look far ahead.
+  swimmer:
+    rollout_length: 256
+    agent: {initial_log_scale: 0.0}
+    loss: {gamma: 0.9999, lmbda: 0.99}
+    optimizer: {lr: 6.0e-4}
