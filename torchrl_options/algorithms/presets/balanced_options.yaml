@@ -17,6 +17,7 @@ families:
     agent: {initial_log_scale: -0.8}
 
 tasks:
+  # The rate at which the settings above were tuned, and not flat PPO's.
   hopper: {optimizer: {lr: 3.0e-4}}
   # PPO's own settings for this task, in place of those above.
   swimmer: {loss: {gamma: 0.9999}, agent: {initial_log_scale: 0.0}}
