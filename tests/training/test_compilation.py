@@ -104,3 +104,14 @@ def test_gradients_mix_no_devices_and_never_wait_for_one(algo):
         assert all(value.is_meta for value in results.values())
         for name, optimizer in stage.optimizers.items():
             assert optimizer.step(results[f"gradient/{name}"]).is_meta
+
+
+def test_a_graph_that_the_compiler_gets_wrong_is_not_used(monkeypatch):
+    def faulty(graph, *_, **__):
+        return lambda *inputs: [0.8 * each for each in graph(*inputs)]
+
+    monkeypatch.setattr(torch._inductor, "standalone_compile", faulty)
+    layer, steps = torch.nn.Linear(2, 3), {"x": torch.ones(4, 2)}
+    compiled = Compiled(lambda given: {"y": layer(given["x"])}, layer)
+    with pytest.warns(UserWarning, match="compiled y differs"):
+        assert_close(compiled(steps)["y"], layer(steps["x"]))

@@ -16,10 +16,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from torchrl_options.tracing import deferred_checks
 from torchrl_options.training.attributes import Attributes, Place, mark
-from torchrl_options.training.traceable import Reach, StayingInTorch, check_graph
+from torchrl_options.training.traceable import Reach, StayingInTorch, check_graph, draws_numbers
 
 TensorFunction = Callable[[Mapping[Any, Tensor]], dict[Any, Tensor]]
 MOST_RETRACES = 4
+_SLACK = 0.05  # as a share of a result; it allows for bfloat16 and for ties that fall otherwise
 _SOUND = "all checks hold"
 _ON_A_CPU = {
     "cpp_wrapper": True,
@@ -42,7 +43,8 @@ class Compiled:
     except for the tensors that ``more_state`` gives.
 
     It warns and runs ``function`` as it is if that changes its module, draws random numbers
-    where it may not, or if compiling fails, as it does without a C++ compiler.
+    where it may not, or if compiling fails, as it does without a C++ compiler. It also does so if
+    a graph that draws none gives other results than ``function`` for its first inputs.
     """
 
     def __init__(
@@ -119,7 +121,7 @@ class Compiled:
             self._give_up(f"{'.'.join(changed[0]).strip('.')} keeps changing.")
 
     def _compile(self, example: Mapping[Any, Tensor]) -> TensorFunction:
-        attributes, names = self._attributes, list[str]()
+        attributes, traced = self._attributes, dict[str, Tensor]()
         present, constants = attributes.read(), self._marks.get(_CONSTANTS)
         attributes.write(self._scheduled)
         loose = [value for value in attributes.read().values() if isinstance(value, Tensor)]
@@ -131,13 +133,14 @@ class Compiled:
             with deferred_checks() as checks, StayingInTorch():
                 outputs = self.function(dict(zip(example, tensors[len(state) :], strict=True)))
             outputs |= {_SOUND: torch.stack(checks).all()} if checks else {}
-            names.extend(outputs)
+            traced.update(outputs)
             return list(outputs.values())
 
         copies = [value.clone(memory_format=torch.contiguous_format) for value in example.values()]
         try:
             with _restoring(self._more_state()), attributes.preserved() as changed:
                 graph = make_fx(flat)(*state, *copies)
+                expected = {name: value.detach().clone() for name, value in traced.items()}
         finally:
             attributes.write({place: present[place] for place in self._scheduled})
             self._marks = self.read_marks()
@@ -146,6 +149,7 @@ class Compiled:
         if changed:
             raise RuntimeError(f"It changes {'.'.join(changed[0])}; do that in a term's prepare.")
         check_graph(graph.graph, self._may_draw)
+        names = list(traced)
         for part in list[Any](graph.modules()):
             for node in part.graph.nodes:
                 node.meta.clear()
@@ -161,6 +165,9 @@ class Compiled:
                 options={"config_patches": {} if on_cuda else dict(_ON_A_CPU)},
             )
         kernel: Any = partial(compiled, *state)
+        if not draws_numbers(graph.graph):
+            with _restoring(self._more_state()):
+                _check_agreement(expected, kernel(*copies))
         if on_cuda:
             logging.getLogger("tensordict").setLevel(logging.WARNING)  # it announces each capture
             kernel = CudaGraphModule(kernel, device=device)
@@ -172,6 +179,14 @@ class Compiled:
             return results if results.pop(_SOUND, True) else self.function(inputs)
 
         return run
+
+
+def _check_agreement(expected: Mapping[str, Tensor], outputs: Iterable[Tensor]) -> None:
+    """Raise if the compiler has changed a result by far more than rounding would."""
+    for (name, plain), fast in zip(expected.items(), outputs, strict=True):
+        plain, fast = (each.float().nan_to_num() for each in (plain, fast))
+        if (plain - fast).norm() > _SLACK * (plain.norm() + _SLACK):
+            raise RuntimeError(f"The compiled {name} differs from the plain one.")
 
 
 @contextmanager

@@ -154,8 +154,14 @@ def check_graph(graph: torch.fx.Graph, may_draw: bool) -> None:
         plain_index = node.target is torch.ops.aten.index.Tensor and not masked
         if torch.Tag.dynamic_output_shape in tags and not plain_index:
             raise RuntimeError("It picks out values, as by a mask, whose count a graph would fix.")
-        if torch.Tag.nondeterministic_seeded in tags and not may_draw:
-            raise RuntimeError("It draws random numbers.")
+    if draws_numbers(graph) and not may_draw:
+        raise RuntimeError("It draws random numbers.")
+
+
+def draws_numbers(graph: torch.fx.Graph) -> bool:
+    """Whether any of its operations is random."""
+    seeded = torch.Tag.nondeterministic_seeded
+    return any(seeded in getattr(node.target, "tags", ()) for node in graph.nodes)
 
 
 def _functions_in(values: Iterable[Any]) -> Iterator[Any]:
