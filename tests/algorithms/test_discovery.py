@@ -1,6 +1,7 @@
 """Options that are found without the task's reward."""
 
 import math
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -96,3 +97,19 @@ def test_an_agent_that_chooses_is_refused():
     agent, _ = agent_and_rollout(selector="softmax")
     with pytest.raises(tro.UsageError, match="selector='uniform'"):
         tro.METRALoss(agent)
+
+
+@pytest.mark.parametrize("dimensions", [None, 2])
+def test_a_capped_reward_stops_growing_at_its_share_of_the_longest_move(dimensions):
+    agent, _ = agent_and_rollout(**RANDOM)
+    free, capped = (
+        tro.METRALoss(agent, dimensions=dimensions, reward_cap=cap).terms["skills"]
+        for cap in (None, 0.25)
+    )
+    free.network = capped.network = torch.nn.Identity()
+    longest = free.directions[1] / free.directions[1].square().mean().sqrt()
+    moves = torch.tensor([-1.0, 0.1, 0.25, 1.0])[:, None] * longest
+    steps = SimpleNamespace(skill_before=0 * moves, skill_after=moves, option=torch.tensor([1] * 4))
+    shares = capped.reward(steps) / free.reward(steps)[-1]
+    assert shares.tolist() == pytest.approx([-0.25, 0.1, 0.25, 0.25])
+    assert_close(capped(None, steps), free(None, steps))  # the map itself learns as before

@@ -86,6 +86,8 @@ class METRALoss(DiscoveryLoss):
         entries: what the map into that space reads; by default all.
         skill_sizes: its hidden layers.
         dimensions: of the space; by default one for each option. See :class:`SkillDistance`.
+        reward_cap: the share of the greatest reward beyond which an option gains nothing from
+            more speed; by default there is no cap.
         options: any other argument of :class:`DiscoveryLoss`.
     """
 
@@ -98,8 +100,9 @@ class METRALoss(DiscoveryLoss):
         entries: Sequence[str] | None = None,
         skill_sizes: Sequence[int] = (128, 128),
         dimensions: int | None = None,
+        reward_cap: float | None = None,
         **options: Any,
     ) -> None:
         self.check_agent(agent)
-        own = SkillDistance(agent, entries, skill_sizes, dimensions)
+        own = SkillDistance(agent, entries, skill_sizes, dimensions, reward_cap)
         super().__init__(agent, extra_terms=[own, *options.pop("extra_terms", ())], **options)

@@ -128,6 +128,8 @@ class SkillDistance(SkillReward):
         hidden_sizes: likewise.
         dimensions: of φ. By default there is one for each option, whose z is its centred one-hot
             vector. Otherwise the z are unit vectors: evenly around a circle for 2, else random.
+        reward_cap: the most that an option earns or loses in a step, as a share of what the longest
+            allowed move along its z would earn. It makes a steady pace pay more than leaps.
     """
 
     out_keys = ("loss_skills", "loss_multiplier", "skill_reward", "skill_step", "multiplier")
@@ -140,14 +142,19 @@ class SkillDistance(SkillReward):
         entries: Sequence[str] | None = None,
         hidden_sizes: Sequence[int] = (128, 128),
         dimensions: int | None = None,
+        reward_cap: float | None = None,
     ) -> None:
         check_positive("dimensions", dimensions)
+        check_positive("reward_cap", reward_cap)
         super().__init__(agent, dimensions or agent.num_options, entries, hidden_sizes)
         self.register_buffer("directions", _directions(agent.num_options, dimensions))
+        longest = math.sqrt(self.directions.shape[1]) * self.directions[0].norm().item()
+        self.limit = math.inf if reward_cap is None else reward_cap * longest
         self.log_multiplier = nn.Parameter(torch.tensor(math.log(self.FIRST_MULTIPLIER)))
 
     def reward(self, batch: Batch) -> Tensor:
-        return (self._move(batch) * self.directions[batch.option]).sum(-1)
+        reward = (self._move(batch) * self.directions[batch.option]).sum(-1)
+        return reward.clamp(-self.limit, self.limit)
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         move = self._move(batch)
