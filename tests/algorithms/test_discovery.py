@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import torchrl_options as tro
 from tests.helpers import agent_and_rollout, gradients, parts_reached, total
+from torchrl_options.cli.sweeps import compose_config
 
 RANDOM = {"selector": "uniform", "termination": 0.1}
 KINDS = pytest.mark.parametrize("kind", [tro.DIAYNLoss, tro.METRALoss])
@@ -91,6 +92,11 @@ def test_the_options_of_a_point_go_four_ways(algo, tmp_path):
     angles = moves[:, 1].atan2(moves[:, 0]).sort().values
     assert moves.norm(dim=-1).min() > 0.3
     assert angles.diff(append=angles[:1] + 2 * math.pi).min() > math.radians(40)
+    reused = compose_config(f"options_from={tmp_path}", "env=Pendulum-v1").agent["options"]
+    assert [(each["name"], each["index"]) for each in reused[1:3]] == [
+        ("skill 1", 1),
+        ("skill 2", 2),
+    ]
 
 
 def test_an_agent_that_chooses_is_refused():
@@ -113,3 +119,8 @@ def test_a_capped_reward_stops_growing_at_its_share_of_the_longest_move(dimensio
     shares = capped.reward(steps) / free.reward(steps)[-1]
     assert shares.tolist() == pytest.approx([-0.25, 0.1, 0.25, 0.25])
     assert_close(capped(None, steps), free(None, steps))  # the map itself learns as before
+
+
+def test_a_cap_in_per_cent_is_refused():
+    with pytest.raises(tro.UsageError, match="up to 1, got 35"):
+        tro.METRALoss(agent_and_rollout(**RANDOM)[0], reward_cap=35)

@@ -1,5 +1,6 @@
 """Agents with given options in runs: settings, saving, resuming, reports and reuse."""
 
+import csv
 import shutil
 from functools import partial
 
@@ -84,7 +85,9 @@ def test_the_report_names_the_options_as_text(tmp_path, monkeypatch):
     agent = tro.make_agent(env.observation_spec, env.action_spec, options=options)
     page = tro.write_report(agent, env, tmp_path / "report.html").read_text()
     assert "$\\up$ &lt;b&gt;" in page
-    assert "a uniform selector" in page
+    with (tmp_path / "report/choice.csv").open() as table:
+        games = {row["options chosen by"]: row["games"] for row in csv.DictReader(table)}
+    assert games["its own selector"] == games["a uniform selector"] == "8"
 
 
 def test_a_saved_agent_is_whole_and_asks_again_only_for_nameless_functions(walker, tmp_path):

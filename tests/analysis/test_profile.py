@@ -59,6 +59,14 @@ def test_the_verdict(lean, options, verdict):
     assert tro.profile_options(agent, one_episode(options)).verdict().startswith(verdict)
 
 
+def test_a_script_does_not_make_two_equal_learned_options_distinct():
+    options = [tro.Option(policy=0), tro.Option(), tro.Option()]
+    agent = tro.make_agent(Composite(observation=Unbounded(1)), Categorical(9), options=options)
+    profile = tro.profile_options(agent, one_episode([0] * 40 + [1] * 30 + [2] * 30))
+    assert profile.hellinger_weighted > 0.5
+    assert profile.verdict().startswith("alike: 3 of 3 options share the steps, but the learned")
+
+
 def test_padding_is_left_out():
     agent, batch = agent_and_rollout("Pendulum-v1")
     padded = split_trajectories(batch.clone(), prefix="collector")

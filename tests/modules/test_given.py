@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torch.testing import assert_close
@@ -164,7 +165,9 @@ def test_stock_policies_serve_whether_they_are_one_hot_or_recurrent():
     ("name", "parts", "message"),
     [
         ("CartPole-v1", {"policy": lambda td: td["observation"]}, r"shape \[3, 4\]"),
-        ("CartPole-v1", {"policy": 2}, "action 2. The task takes whole numbers from 0.0 to 1.0"),
+        ("CartPole-v1", {"policy": 2}, "action 2. The task takes whole numbers from 0 to 1\\."),
+        ("CartPole-v1", {"policy": lambda td: 2}, "action 2. The task takes whole numbers"),
+        ("Pendulum-v1", {"policy": [0.0, 1.0]}, r"actions have the shape \[1\]"),
         ("CartPole-v1", {"policy": lambda td: torch.full([3], 0.5)}, "action 0.5"),
         ("CartPole-v1", {"policy": lambda td: td["speed"]}, "KeyError.*given {'observation'"),
         ("CartPole-v1", {"policy": lambda td: None}, "not a NoneType"),
@@ -201,3 +204,11 @@ def test_a_part_at_fault_is_named(name, parts, message):
 def test_an_impossible_option_is_refused_at_once(parts):
     with pytest.raises(tro.UsageError, match="'mine'"):
         Option(name="mine", **parts)
+
+
+@pytest.mark.parametrize("step", [{}, TensorDict()], ids=["dict", "without its state"])
+def test_an_agent_that_is_stepped_by_hand_says_where_to_start(step):
+    agent = agent_for(tro.make_env("CartPole-v1"), [Option(0, 3), Option()])
+    step["observation"] = torch.zeros(4)
+    with pytest.raises(tro.UsageError, match=r"agent\.initial_state\(\)"):
+        agent(step)

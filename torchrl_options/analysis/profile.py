@@ -1,5 +1,6 @@
 """Everything measurable about an agent's options, from a batch of any collector."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +33,7 @@ class OptionProfile:
     features: Tensor  # [states, width]
     feature_options: Tensor  # [states], the option running in each of those states
     names: list[str]  # of the options
+    learned: list[int] | None = None  # if some are given: those that learn the task's own reward
 
     @property
     def effective_options(self) -> float:
@@ -57,9 +59,20 @@ class OptionProfile:
         duration = f"{self.duration:.1f} steps"
         if self.hellinger_weighted < DISTINCT:
             return f"alike: {used}, but they act much the same ({distance})"
+        if (among_learned := self._distance_of_learned()) < DISTINCT:
+            distance = f"use-weighted Hellinger distance {among_learned:.2f}"
+            return f"alike: {used}, but the learned ones act much the same ({distance})"
         if self.duration < LASTING:
             return f"fleeting: {used} and differ ({distance}), but last only {duration}"
         return f"distinct: {used}, differ ({distance}) and last {duration}"
+
+    def _distance_of_learned(self) -> float:
+        """A script is far from any random policy, and would hide how alike the others are."""
+        used = [k for k in self.learned or () if self.use[k] >= IN_USE / len(self.use)]
+        if len(used) < 2:
+            return math.inf
+        use = torch.zeros_like(self.use).index_copy(0, torch.tensor(used), self.use[used])
+        return statistics.use_weighted_mean(self.hellinger.mean(0), use).item()
 
 
 @torch.no_grad()
@@ -105,6 +118,7 @@ def profile_options(agent: OptionAgent, batch: TensorDictBase, states: int = 100
         features=outputs.features.cpu(),
         feature_options=option[chosen].cpu(),
         names=agent.option_names,
+        learned=None if agent.given is None else agent.given.diverse,
     )
 
 

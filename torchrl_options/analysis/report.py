@@ -22,6 +22,7 @@ from torchrl_options.modules.agent import OptionAgent
 
 SAMPLE_ENVS, SAMPLE_STEPS = 6, 1000
 FORCED_GAMES, FORCED_STEPS = 4, 1000
+FEWEST_CHOSEN_GAMES = 8  # for each selector, even where the env has one copy
 # Opens an env of about this many copies.
 EnvOpener = Callable[[int], AbstractContextManager[EnvBase]]
 
@@ -99,7 +100,7 @@ def _option_sections(
         by_selector = {}
         for name, evenly in [("its own selector", False), ("a uniform selector", True)]:
             with drawing(agent, evenly):
-                count = env.batch_size.numel()
+                count = max(env.batch_size.numel(), FEWEST_CHOSEN_GAMES)
                 by_selector[name] = forced_returns(agent, env, FORCED_STEPS, count, [-1])[0][0]
     yield from sections.when_forced(returns, ended, FORCED_STEPS, agent.option_names)
     best = int(returns.mean(1).argmax())

@@ -77,8 +77,9 @@ def usage(profile: OptionProfile) -> Iterator[Section]:
     """How much, how long and in what order the options run."""
     text = (
         f"In effect {profile.effective_options:.2f} options are used. The option changes every "
-        f"{profile.duration:.1f} steps, and ends at {profile.termination_rate:.1%} of them. Boxes "
-        "show quartiles and extremes; the ends of the sample cut some runs short."
+        f"{profile.duration:.1f} steps, and has a chance of {profile.termination_rate:.1%} to end "
+        "at each step. A run is an unbroken stretch of one option. Boxes show quartiles and "
+        "extremes; the ends of the sample cut some runs short."
     )
     lengths = [profile.run_lengths[profile.run_options == k] for k in range(len(profile.use))]
     table = [
@@ -132,8 +133,10 @@ def differences(profile: OptionProfile) -> Iterator[Section]:
     ]
     text = (
         "Between the options' action distributions, over states and pairs. KL is the mean of both "
-        "directions. Idle options drift apart for free, so trust the weighted mean."
+        "directions. Options that never run can differ at no cost, so trust the weighted mean."
     )
+    if profile.learned is not None:
+        text += " A given policy counts as having almost no noise, so its KL says little."
     yield Section("distances", "Distances", text, figures.plot_distances(profile), table, data)
     text = "Each point is a state's features. Patches of one colour are an option's own states."
     yield Section("features", "Features by option", text, figures.plot_features(profile))
@@ -211,7 +214,10 @@ def choice_matters(scores: Mapping[str, Tensor]) -> Iterator[Section]:
         }
         for name, each in scores.items()
     ]
-    text = "The choice among the options matters if the first row is clearly above the other two."
+    text = (
+        "The choice among the options matters if the first row is clearly above the other two. "
+        "A game is one whole episode, with all its lives."
+    )
     yield Section("choice", "Does the choice matter?", text, table=table)
 
 

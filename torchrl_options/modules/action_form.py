@@ -81,6 +81,8 @@ class ActionForm(nn.Module):
     def _allowed(self) -> str:
         if self.one_hot:
             return "The task takes one-hot vectors."
-        low, high = self.bounds.tolist() if is_at_hand(self.bounds) else ("its lowest", "highest")
-        kind = "actions" if self.sizes is None else "whole numbers"
-        return f"The task takes {kind} from {low} to {high}; keep within them, as with clamp."
+        bounds = self.bounds if self.sizes is None else self.bounds.long()
+        low, high = bounds.tolist() if is_at_hand(bounds) else ("its lowest", "highest")
+        if self.sizes is not None:
+            return f"The task takes whole numbers from {low} to {high}."
+        return f"The task takes actions from {low} to {high}; keep within them, as with clamp."

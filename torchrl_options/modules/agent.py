@@ -136,6 +136,11 @@ class OptionAgent(SingleMember):
         self._check_wiring([*reads, self.tensor_keys.option_values])
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if not isinstance(tensordict, TensorDictBase):
+            raise UsageError(
+                f"An agent takes a TensorDict, not a {type(tensordict).__name__}. Put the "
+                "observation's entries into agent.initial_state(), and pass that."
+            )
         return self._write(AgentPass(self, tensordict, acting=True), tensordict)
 
     def follow(

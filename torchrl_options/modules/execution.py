@@ -68,8 +68,8 @@ class CallAndReturn(KeyedModule):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys
-        option = previous = _carried(tensordict, keys.previous_option)
-        started = _carried(tensordict, keys.is_init).squeeze(-1)
+        option = previous = carried_entry(tensordict, keys.previous_option)
+        started = carried_entry(tensordict, keys.is_init).squeeze(-1)
         if self.num_options > 1:
             termination = functional.pick(tensordict[keys.termination], option)
             check_same_shape(started, termination)
@@ -126,13 +126,15 @@ class CallAndReturn(KeyedModule):
         )
 
 
-def _carried(tensordict: TensorDictBase, key: NestedKey) -> Tensor:
+def carried_entry(tensordict: TensorDictBase, key: NestedKey) -> Tensor:
+    """An entry that the step before has passed on."""
     value = tensordict.get(key, None)
     if value is None:
         raise UsageError(
             f"The agent's input has no {key!r}, so the option cannot be carried between steps. "
             "Pass auto_register_policy_transforms=True to the collector, or add the transforms "
             "yourself: env = env.append_transform("
-            "torchrl.modules.get_env_transforms_from_module(agent))."
+            "torchrl.modules.get_env_transforms_from_module(agent)). To step by hand, start from "
+            "agent.initial_state()."
         )
     return value

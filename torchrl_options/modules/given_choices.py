@@ -10,6 +10,7 @@ from torchrl.envs import TensorDictPrimer
 
 from torchrl_options.keys import Keys
 from torchrl_options.modules.base import KeyedModule
+from torchrl_options.modules.execution import carried_entry
 from torchrl_options.modules.option import Option
 from torchrl_options.modules.task_view import TaskView, check_all, row_values
 
@@ -67,7 +68,10 @@ class GivenTermination(GivenPart):
 
     def forward(self, tensordict: TensorDictBase, view: TaskView) -> TensorDictBase:
         keys, shape = self.tensor_keys, (*view.batch, len(self.options))
-        steps = tensordict[keys.option_steps] if self.timed else self.durations.new_ones(view.batch)
+        if self.timed:
+            steps = carried_entry(tensordict, keys.option_steps)
+        else:
+            steps = self.durations.new_ones(view.batch)
         # Only the previous option's column counts, so one clock serves them all.
         ends: Tensor = (steps[..., None] >= self.durations).to(view.dtype)
         learned = tensordict[keys.termination] if self.any_learned else ends.new_zeros(shape)

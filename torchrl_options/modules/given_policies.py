@@ -102,6 +102,12 @@ class _FixedActions(nn.Module):
         actions = torch.zeros(len(options), *form.shape, dtype=torch.double, device="cpu")
         for k, option in compress(enumerate(options), serves):
             action, what = form.recode(torch.as_tensor(option.policy)[None]), _policy_of([option])
+            if action.numel() != prod(form.shape):
+                raise UsageError(
+                    f"{what} is the action {option.policy!r}, but the task's actions have the "
+                    f"shape {list(form.shape)}. Give that many numbers. Option.primitives is only "
+                    "for a task with one discrete action."
+                )
             row = as_rows(action, (1, *form.shape), what, actions.device)
             form.check(row, None, torch.tensor([True], device="cpu"), what)
             actions[k] = row[0]

@@ -143,9 +143,10 @@ class Request:
         task = {f"task.{key}": getattr(source.task, key) for key in _WHICH_TASK}
         kept = flatten(task | {"env": source.env})
         check_stored(Config.from_plain(_nested(kept)), self.trust, self._named())
+        durations = list(FOUND_DURATIONS)
         options = [
-            {"policy": str(path), "index": index, "termination": list(FOUND_DURATIONS)}
-            for index in range(source.agent["num_options"])
+            {"policy": str(path), "index": k, "name": f"skill {k}", "termination": durations}
+            for k in range(source.agent["num_options"])
         ]
         return self._fresh(kept | {"algo": "dac", "agent.options": options} | changes)
 

@@ -145,7 +145,8 @@ class SkillDistance(SkillReward):
         reward_cap: float | None = None,
     ) -> None:
         check_positive("dimensions", dimensions)
-        check_positive("reward_cap", reward_cap)
+        if reward_cap is not None and not 0 < reward_cap <= 1:
+            raise UsageError(f"reward_cap is a share above 0 and up to 1, got {reward_cap}.")
         super().__init__(agent, dimensions or agent.num_options, entries, hidden_sizes)
         self.register_buffer("directions", _directions(agent.num_options, dimensions))
         longest = math.sqrt(self.directions.shape[1]) * self.directions[0].norm().item()
