@@ -34,14 +34,15 @@ class GivenPolicies(GivenPart):
         super().__init__(keys)
         self.form = ActionForm(action_spec)
         shared = {id(each.policy): each.policy for each in options if each.policy is not None}
-        self.sources: Any = nn.ModuleDict(
-            (str(place), _Source(policy, options, f"{GIVEN_STATE}{place}", keys))
+        sources: dict[str, Any] = {
+            str(place): _Source(policy, options, f"{GIVEN_STATE}{place}", keys)
             for place, policy in enumerate(shared.values())
             if callable(policy)
-        )
-        if not all(map(callable, shared.values())):
-            self.sources["fixed"] = _FixedActions(options, self.form)
-        states = [key for source in self.sources.values() for key in source.states.values()]
+        }
+        if len(sources) < len(shared):
+            sources["fixed"] = _FixedActions(options, self.form)
+        self.sources: Any = nn.ModuleDict(sources)
+        states = [key for source in sources.values() for key in source.states.values()]
         self.in_keys = [keys.option, keys.is_init, *states]
         self.out_keys = [keys.action, keys.action_log_prob, *(("next", key) for key in states)]
 

@@ -19,5 +19,8 @@ families:
 tasks:
   # The rate at which the settings above were tuned, and not flat PPO's.
   hopper: {optimizer: {lr: 3.0e-4}}
-  # PPO's own settings for this task, in place of those above.
-  swimmer: {loss: {gamma: 0.9999}, agent: {initial_log_scale: 0.0}}
+  # PPO's horizon and noise for this task, with the update that the other tasks have.
+  swimmer:
+    agent: {initial_log_scale: 0.0}
+    loss: {gamma: 0.9999, lmbda: 0.99, clip_value: 0.2}
+    update: {minibatches: 8}

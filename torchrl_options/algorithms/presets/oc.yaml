@@ -8,3 +8,9 @@ families:
   mujoco:
     agent: {shared_heads: true}
     loss: {deliberation_cost: 0.05}
+
+# Ours. With a cost, one option takes every step of these two tasks, unlike in the paper.
+tasks:
+  # The margin ends an option even where it is the best, so that none can stop ending for good.
+  hopper: {loss: {deliberation_cost: 0.0, termination_margin: -0.002}}
+  walker2d: {loss: {deliberation_cost: 0.0, gamma: 0.995}}

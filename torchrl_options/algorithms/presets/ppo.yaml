@@ -50,9 +50,11 @@ tasks:
     agent: {initial_log_scale: 0.0}
     loss: {gamma: 0.995}
     optimizer: {lr: 5.0e-4}
-  # Its strokes pay off late, so both the return and its estimate must look far ahead.
+  # Its strokes pay off late, so both the return and its estimate must look far ahead. With a
+  # clipped critic and fewer steps of the optimiser, it often settles for a slow stroke.
   swimmer:
     rollout_length: 256
     agent: {initial_log_scale: 0.0}
-    loss: {gamma: 0.9999, lmbda: 0.99}
+    loss: {gamma: 0.9999, lmbda: 0.98, clip_value: null}
+    update: {minibatches: 16}
     optimizer: {lr: 6.0e-4}
