@@ -115,3 +115,11 @@ def test_a_graph_that_the_compiler_gets_wrong_is_not_used(monkeypatch):
     compiled = Compiled(lambda given: {"y": layer(given["x"])}, layer)
     with pytest.warns(UserWarning, match="compiled y differs"):
         assert_close(compiled(steps)["y"], layer(steps["x"]))
+
+
+def test_a_sound_graph_with_a_loop_is_used(uncompiled_graphs, recwarn):
+    config = compose_config("algo=a2c", "env=Pendulum-v1", "num_envs=4", "compile=true")
+    env = tro.make_env(config.env, 4)
+    agent = tro.make_agent(env.observation_spec, env.action_spec, recurrent="gru")
+    learner_of(config, env, scramble(agent)).update(tro.LeanCollector(env, agent, 20).rollout(), 0)
+    assert not any("uncompiled" in str(warning.message) for warning in recwarn)

@@ -121,7 +121,7 @@ class Compiled:
             self._give_up(f"{'.'.join(changed[0]).strip('.')} keeps changing.")
 
     def _compile(self, example: Mapping[Any, Tensor]) -> TensorFunction:
-        attributes, traced = self._attributes, dict[str, Tensor]()
+        attributes, names = self._attributes, list[str]()
         present, constants = attributes.read(), self._marks.get(_CONSTANTS)
         attributes.write(self._scheduled)
         loose = [value for value in attributes.read().values() if isinstance(value, Tensor)]
@@ -133,14 +133,13 @@ class Compiled:
             with deferred_checks() as checks, StayingInTorch():
                 outputs = self.function(dict(zip(example, tensors[len(state) :], strict=True)))
             outputs |= {_SOUND: torch.stack(checks).all()} if checks else {}
-            traced.update(outputs)
+            names.extend(outputs)
             return list(outputs.values())
 
         copies = [value.clone(memory_format=torch.contiguous_format) for value in example.values()]
         try:
             with _restoring(self._more_state()), attributes.preserved() as changed:
                 graph = make_fx(flat)(*state, *copies)
-                expected = {name: value.detach().clone() for name, value in traced.items()}
         finally:
             attributes.write({place: present[place] for place in self._scheduled})
             self._marks = self.read_marks()
@@ -149,7 +148,6 @@ class Compiled:
         if changed:
             raise RuntimeError(f"It changes {'.'.join(changed[0])}; do that in a term's prepare.")
         check_graph(graph.graph, self._may_draw)
-        names = list(traced)
         for part in list[Any](graph.modules()):
             for node in part.graph.nodes:
                 node.meta.clear()
@@ -157,6 +155,10 @@ class Compiled:
         on_cuda = device.type == "cuda"
         logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
         state = _with_fewer_inputs(graph, [tensor.detach() for tensor in state])
+        expected = {}
+        if not draws_numbers(graph.graph):  # the results of the tracing itself skip any loop
+            with torch.no_grad(), _restoring(self._more_state()):
+                expected = dict(zip(names, map(Tensor.clone, graph(*state, *copies)), strict=True))
         with torch.no_grad(), inductor_config.patch(unsafe_marked_cacheable_functions=_LOOPS):
             compiled = torch._inductor.standalone_compile(
                 graph,
@@ -165,7 +167,7 @@ class Compiled:
                 options={"config_patches": {} if on_cuda else dict(_ON_A_CPU)},
             )
         kernel: Any = partial(compiled, *state)
-        if not draws_numbers(graph.graph):
+        if expected:
             with _restoring(self._more_state()):
                 _check_agreement(expected, kernel(*copies))
         if on_cuda:
