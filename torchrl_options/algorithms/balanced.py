@@ -24,7 +24,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         duration_coeff: weight of :class:`TargetDuration`; None leaves it out.
         target_duration: the mean number of steps between changes of option to aim for.
         hellinger_coeff: weight of the mean distance between options, which is maximised. By
-            default it is 0.3 for a single discrete action, and else 0.05.
+            default it is 0.2 for a single discrete action, and else 0.05.
         hellinger_target: the distance beyond which a pair of options earns nothing more.
         selector_entropy_coeff: weight of the selector's entropy.
         clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
@@ -66,7 +66,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         check_settings(balance_coeff=balance_coeff, duration_coeff=duration_coeff)
         if hellinger_coeff is None:
             # Options can part in any one of several dimensions, but one choice leaves no such room.
-            hellinger_coeff = 0.3 if isinstance(agent.policy, CategoricalOptionPolicy) else 0.05
+            hellinger_coeff = 0.2 if isinstance(agent.policy, CategoricalOptionPolicy) else 0.05
         own: list[Term] = []
         mask = agent.plain_options()
         plain = agent.num_options if mask is None else int(mask.sum())
