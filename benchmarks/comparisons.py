@@ -14,6 +14,15 @@ def paper_returns() -> str:
     return _means(published.RETURNS, "train_return")
 
 
+def oc_hd_presets() -> str:
+    rows = []
+    for (task, algo), runs in digests.summaries("oc_hd").items():
+        paper = published.RETURNS[algo][published.TASKS.index(task)]
+        returns = [plus_minus(*paper), spread(runs, "train_return"), by_seed(runs, "train_return")]
+        rows.append([task, *returns, by_seed(runs, "option_use")])
+    return table(["Task", "Paper", "Ours", "By seed", "Option use (%), by seed"], rows, names=1)
+
+
 def paper_gains() -> str:
     runs, pairs = digests.summaries("paper_mujoco"), list(combinations(published.RETURNS, 2))
     rows = [
@@ -132,6 +141,7 @@ def _beside(figures: dict[str, tuple]) -> Iterator[tuple[str, str, tuple, list[d
 
 TABLES = (
     first_tasks,
+    oc_hd_presets,
     paper_returns,
     paper_gains,
     tuned_a2c,

@@ -26,9 +26,22 @@ def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}")
     ]
 
 
+def like_a2c(cost: float) -> list[Job]:
+    """Option-critic on Hopper and Walker2d, with a2c's discounts and no other setting per task."""
+    settings = f"{BRIEF} loss.deliberation_cost={cost} loss.termination_margin=0"
+    return [
+        job
+        for env, gamma in [("Hopper-v5", 0.993), ("Walker2d-v5", 0.996)]
+        for algo, weight in [("oc", ""), ("oc_hd", "loss.hellinger_coeff=0.01")]
+        for job in grid(algo, env, range(5), f"{settings} {weight} loss.gamma={gamma}")
+    ]
+
+
 UNSEEN = range(5, 10)  # seeds 0 to 4 helped to tune balanced options
+FRESH = range(15, 20)  # for presets that changed after they had run on earlier seeds
 MUJOCO = " ".join(published.TASKS)
 MAZES = "MiniGrid-DoorKey-5x5-v0 PointMaze_UMaze-v3"
+DISCRETE = "Acrobot-v1 CartPole-v1 MiniGrid-DoorKey-5x5-v0 Taxi-v4"
 BRIEF = "eval_episodes=16"
 UNTUNED = "loss.gamma=0.99 agent.initial_log_scale=-0.5 optimizer.lr=3e-4"  # PPO's, on any MuJoCo
 HELD_OUT = "total_frames=30720 rollout_length=64 optimizer.lr=1e-3 log_every=2048 eval_episodes=64"
@@ -60,23 +73,30 @@ IMPOOLA = "agent.encoder=impoola precision=bfloat16"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
     "demo": grid("balanced_options", "FourRooms", range(5), "eval_episodes=1000"),
+    "discrete": grid("balanced_options", DISCRETE, range(1), "loss.hellinger_coeff=0.2"),
     "first_tasks": [
         *grid("ppo balanced_options", MAZES, range(5)),
         *grid("oc_hd idaac", MAZES, range(1)),
         *grid("ppo balanced_options", "CartpoleSwingup-v1", UNSEEN),
         *grid("oc_hd idaac", "CartpoleSwingup-v1", UNSEEN[:1]),
     ],
-    "paper_mujoco": grid("a2c oc oc_hd", MUJOCO, range(5), BRIEF),
+    "oc_hd": grid("oc_hd", "Hopper-v5 Walker2d-v5 Swimmer-v5", FRESH, BRIEF),
+    "paper_mujoco": [
+        *grid("a2c", MUJOCO, range(5), BRIEF),
+        *grid("oc oc_hd", "HalfCheetah-v5 Swimmer-v5", range(5), BRIEF),
+        *like_a2c(cost=0.05),
+    ],
     "tuned_a2c": [
         job
         for env, own in TUNED_A2C.items()
         for job in grid("a2c", env, range(5), f"{BRIEF} {own}")
     ],
-    "no_cost": grid(
-        "oc oc_hd", "Hopper-v5 Walker2d-v5", range(5), f"{BRIEF} loss.deliberation_cost=0"
-    ),
+    "no_cost": like_a2c(cost=0),
     "balanced": grid("balanced_options", MUJOCO, UNSEEN, BRIEF),
-    "flat_ppo": grid("ppo", MUJOCO, UNSEEN, BRIEF),
+    "flat_ppo": [
+        *grid("ppo", "Hopper-v5 Walker2d-v5 HalfCheetah-v5", UNSEEN, BRIEF),
+        *grid("ppo", "Swimmer-v5", FRESH, BRIEF),
+    ],
     "ablations": [
         job
         for label, without in ABLATIONS.items()

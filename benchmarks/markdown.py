@@ -49,7 +49,7 @@ def plus_minus(mean: float, deviation: float) -> str:
 def spread(runs: Sequence[dict], name: str) -> str:
     """The mean and sample deviation of a figure over the runs."""
     values = [run[name] for run in runs]
-    return plus_minus(fmean(values), stdev(values)) if len(values) > 1 else "-"
+    return plus_minus(fmean(values), stdev(values)) if len(values) > 1 else cell(*values)
 
 
 def by_seed(runs: Sequence[dict], name: str) -> str:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
-from benchmarks import comparisons, digests, option_tables
+from benchmarks import ant_tables, comparisons, digests, option_tables
 from benchmarks.hierarchy import verdicts
 from benchmarks.level_tables import held_out
 from benchmarks.markdown import HEADINGS, by_seed, cell, gain, spread, table
@@ -19,6 +19,7 @@ OPTIONS = ("largest_share", "option_duration", "hellinger_weighted")
 COLUMNS = {
     "small": ("eval_return", "eval_length", *OPTIONS),
     "demo": ("eval_length", *OPTIONS),
+    "discrete": ("eval_return", *OPTIONS),
     "no_cost": ("train_return", *OPTIONS),
     "ppoc_dac": ("train_return", *OPTIONS),
     "option_idaac": ("train_return", *OPTIONS),
@@ -28,7 +29,11 @@ COLUMNS = {
 BASELINES = {"idaac_doubts": "idaac"}  # on Corridor
 DRAWN_BESIDE = {"balanced": ["flat_ppo"]}
 CURVES = {"train_return": "training", "eval_return": "unseen levels"}
-FIGURES = {"hierarchy": verdicts.figure, "hallway": option_tables.hallway_figure}
+FIGURES = {
+    "hierarchy": verdicts.figure,
+    "hallway": option_tables.hallway_figure,
+    "ant": ant_tables.figure,
+}
 
 
 def summary_table(experiment: str) -> str:
@@ -48,8 +53,8 @@ def summary_table(experiment: str) -> str:
 
 def fill(text: str) -> str:
     """The page with each ``<!-- name -->`` block rebuilt."""
-    builders = (*comparisons.TABLES, *option_tables.TABLES, verdicts.hierarchy, held_out)
-    compared = {build.__name__: build for build in builders}
+    builders = [*comparisons.TABLES, *option_tables.TABLES, *ant_tables.TABLES]
+    compared = {build.__name__: build for build in (*builders, verdicts.hierarchy, held_out)}
 
     def block(match: re.Match) -> str:
         name = match[1]

@@ -33,10 +33,8 @@ BRIEFLY = {
 def test_the_examples_run(script, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = runpy.run_path(str(script))["main"]
-    run(
-        FRAMES.get(script.stem, 2048),
-        **({"seeds": 1} if "seeds" in signature(run).parameters else {}),
-    )
+    once = {name: 1 for name in ("seeds", "episodes") if name in signature(run).parameters}
+    run(FRAMES.get(script.stem, 2048), **once)
     assert re.search(r"return\D+\d", capsys.readouterr().out)
 
 

@@ -4,8 +4,8 @@ from multiprocessing.process import BaseProcess
 
 import pytest
 
-from benchmarks import comparisons, digests, experiments, jobs, own_options, tables
-from benchmarks.hierarchy import CONTESTS, contest, verdicts
+from benchmarks import ant_maze, comparisons, digests, experiments, jobs, own_options, tables
+from benchmarks.hierarchy import CONTESTS, contest, treasure, verdicts
 from tests.runs.helpers import SMALL, run, wait_for
 from torchrl_options.runs import checkpoints
 
@@ -21,7 +21,8 @@ def test_the_published_tables_are_those_of_the_committed_runs():
 
 
 def test_every_committed_run_is_one_that_the_command_would_repeat():
-    for folder in set(digests.RESULTS.iterdir()) - {own_options.FOLDER, contest.FOLDER}:
+    others = {own_options.FOLDER, contest.FOLDER, ant_maze.FOLDER}
+    for folder in set(digests.RESULTS.iterdir()) - others:
         planned = {frozenset(job.overrides.split()) for job in experiments.EXPERIMENTS[folder.name]}
         for runs in digests.load(folder.name).values():
             assert {frozenset(run["overrides"].split()) for run in runs} <= planned
@@ -66,7 +67,9 @@ def test_a_contest_reports_every_seed_with_the_settings_that_tuning_chose(task):
 )
 def test_a_win_needs_all_four_conditions(scores, swapped, control, missed):
     runs = [{"score": score, "uniform": 13, "single": swapped} for score in scores]
-    assert verdicts.shortfalls(CONTESTS[0], runs, [{"score": each} for each in control]) == missed
+    assert (
+        verdicts.shortfalls(treasure.CONTEST, runs, [{"score": each} for each in control]) == missed
+    )
 
 
 def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monkeypatch):

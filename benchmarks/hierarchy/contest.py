@@ -42,6 +42,7 @@ class Contest:
         floor: the score from which gains are measured.
         best: the best possible score.
         random: the score of random play.
+        pilot: report only the control that did best in tuning.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Contest:
     random: float
     recipes: Mapping[str, Contender]
     controls: Mapping[str, Contender]
+    pilot: bool = False
 
     def __post_init__(self) -> None:
         assert len({len(each.trials) for each in self.contenders.values()}) == 1, "unequal tuning"
@@ -65,14 +67,21 @@ class Contest:
 
     def reporting_runs(self) -> Iterator["Entry"]:
         """With each contender's best trial, so tuning must have finished."""
-        for seed, name in product(SEEDS, self.contenders):
+        for seed, name in product(SEEDS, [*self.recipes, *self.reported_controls()]):
             yield Entry(self, name, name, self.tuned(name), seed)
 
+    def reported_controls(self) -> list[str]:
+        if not self.pilot:
+            return [*self.controls]
+        return [max(self.controls, key=lambda name: max(self.tuning_scores(name)))]
+
     def tuned(self, name: str) -> dict:
-        trials = self.contenders[name].trials
-        runs = (self.results(f"tuning/{name} {index}") for index in range(len(trials)))
-        means = [fmean(run["score"] for run in each) for each in runs]
-        return trials[means.index(max(means))]
+        scores = self.tuning_scores(name)
+        return self.contenders[name].trials[scores.index(max(scores))]
+
+    def tuning_scores(self, name: str) -> list[float]:
+        indices = range(len(self.contenders[name].trials))
+        return [fmean(run["score"] for run in self.results(f"tuning/{name} {i}")) for i in indices]
 
     def path(self, label: str) -> Path:
         return FOLDER / re.sub(r"[^\w/]+", "-", f"{self.name}/{label}".lower())
@@ -109,6 +118,22 @@ class Entry(NamedTuple):
             result["single"] = max(score(option=k) for k in range(agent.num_options))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps(result) + "\n")
+
+
+def fit(
+    algo: str, env: str, seed: int, folder: Path, episodes: int, spent: int = 0, **settings
+) -> Outcome:
+    """Train after ``spent`` frames of pretraining. The score is the return of some ``episodes``."""
+    agents = []
+    settings["callbacks"] = [lambda run: agents.append(run.agent), *settings.get("callbacks", [])]
+    tro.train(algo, env, seed=seed, run_dir=folder / "task", eval_episodes=1, **settings)
+    returns = tro.read_metrics(folder / "task").get("train_return", {})
+
+    def score(**how) -> float:
+        played = tro.make_env(env, episodes, **settings.get("task", {}).get("options", {}))
+        return tro.evaluate(agents[0], played, episodes, **how)["eval_return"]
+
+    return Outcome(agents[0], {spent + frames: each for frames, each in returns.items()}, score)
 
 
 def every(**choices: list) -> list[dict]:

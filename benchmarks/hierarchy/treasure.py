@@ -6,12 +6,12 @@ import torch
 from tensordict import TensorDictBase
 
 import torchrl_options as tro
-from benchmarks.hierarchy.contest import Contender, Contest, Outcome, ReleaseHold, every
+from benchmarks.hierarchy.contest import Contender, Contest, Outcome, ReleaseHold, every, fit
 from torchrl_options.envs.treasure import STAIRS
 
 FRAMES, FINDING_FRAMES, DURATIONS = 81_920, 16_384, [1, 4, 16]
-SHARED = {"env": "Treasure", "num_envs": 64, "rollout_length": 32, "log_every": 4096}
-SHARED |= {"update": {"epochs": 4, "minibatches": 2}, "eval_episodes": 1}
+SHARED = {"num_envs": 64, "rollout_length": 32, "log_every": 4096}
+SHARED |= {"update": {"epochs": 4, "minibatches": 2}}
 
 
 def coins(td: TensorDictBase) -> torch.Tensor:
@@ -37,18 +37,9 @@ class ExtraRewards(tro.Term):
 
 def train(algo: str, seed: int, folder: Path, lr: float, spent: int = 0, **settings) -> Outcome:
     """Train on the task for the frames that have not been ``spent`` already."""
-    agents, loss = [], {"gamma": 1.0, **settings.pop("loss", {})}
-    callbacks = [lambda run: agents.append(run.agent), *settings.pop("callbacks", [])]
-    run = {"seed": seed, "run_dir": folder / "task", "total_frames": FRAMES - spent}
-    tro.train(
-        algo, **SHARED, **run, loss=loss, optimizer={"lr": lr}, callbacks=callbacks, **settings
-    )
-    returns = tro.read_metrics(folder / "task")["train_return"]
-
-    def score(**how) -> float:
-        return tro.evaluate(agents[0], tro.make_env("Treasure", 256), 256, **how)["eval_return"]
-
-    return Outcome(agents[0], {spent + frames: each for frames, each in returns.items()}, score)
+    settings |= SHARED | {"total_frames": FRAMES - spent, "optimizer": {"lr": lr}}
+    settings["loss"] = {"gamma": 1.0, **settings["loss"]}
+    return fit(algo, "Treasure", seed, folder, 256, spent, **settings)
 
 
 def flat(seed: int, folder: Path, lr: float, entropy: float) -> Outcome:
@@ -81,8 +72,10 @@ def balanced(seed: int, folder: Path, lr: float, entropy: float) -> Outcome:
 def found(seed: int, folder: Path, lr: float, entropy: float) -> Outcome:
     tro.train(
         "metra",
+        "Treasure",
         **SHARED,
         seed=seed,
+        eval_episodes=1,
         run_dir=folder / "skills",
         total_frames=FINDING_FRAMES,
         agent={"num_options": 2, "hidden_sizes": [64, 64]},

@@ -27,24 +27,25 @@ def shortfalls(contest: Contest, runs: list[dict], control: list[dict]) -> list[
 
 
 def best_control(contest: Contest) -> str:
-    return max(contest.controls, key=lambda name: mean(contest.results(name)))
+    return max(contest.reported_controls(), key=lambda name: mean(contest.results(name)))
 
 
 def hierarchy() -> str:
     rows = []
     for contest in CONTESTS:
         control = contest.results(best_control(contest))
-        rows.append([f"**{contest.name}**", f"best: {contest.best:.1f}", *[""] * 4])
+        rows.append([f"**{contest.name}**", f"best: {contest.best:.3g}", *[""] * 4])
         for name in contest.recipes:
             runs = contest.results(name)
             missed = shortfalls(contest, runs, control)
             verdict = f"misses {', '.join(missed)}" if missed else "**win**"
-            swapped = (f"{mean(runs, how):.1f}" for how in ("uniform", "single"))
+            swapped = (f"{mean(runs, how):.3g}" for how in ("uniform", "single"))
             rows.append(
                 [name, spread(runs, "score"), gain(runs, control, "score"), *swapped, verdict]
             )
         rows += [
-            [name, spread(contest.results(name), "score"), *[""] * 4] for name in contest.controls
+            [name, spread(contest.results(name), "score"), *[""] * 4]
+            for name in contest.reported_controls()
         ]
     headings = ["Contender", "Score", "Over the best control", "Uniform", "Single", "Verdict"]
     return table(headings, rows, names=1)

@@ -19,7 +19,6 @@ from torchrl_options.runs.compose import stored_config
 with ZipFile(Path(__file__).parent / "fixtures/format2_configs.zip") as archive:
     CONFIGS = json.loads(archive.read("configs.json"))
 UPGRADES = {
-    "algo=balanced_options": "algo=balanced_options loss.hellinger_coeff=0.05",
     "env=Hopper-v5": "env=Hopper-v5 loss.deliberation_cost=0.05 loss.termination_margin=0",
     "algo=ppoc": "algo=ppoc termination_optimizer.lr=5e-7 agent.detach_choice=false",
     "update.separate_critic=true": "",

@@ -6,7 +6,6 @@ from typing import Any
 from torchrl_options.algorithms.option_critic import OptionCriticLoss
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.modules.policies import CategoricalOptionPolicy
 from torchrl_options.modules.selectors import EpsilonGreedySelector
 from torchrl_options.objectives.term_list import check_settings
 from torchrl_options.objectives.terms import OccupancyBalance, TargetDuration, Term
@@ -23,8 +22,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         balance_coeff: weight of :class:`OccupancyBalance`; None leaves it out.
         duration_coeff: weight of :class:`TargetDuration`; None leaves it out.
         target_duration: the mean number of steps between changes of option to aim for.
-        hellinger_coeff: weight of the mean distance between options, which is maximised. By
-            default it is 0.2 for a single discrete action, and else 0.05.
+        hellinger_coeff: weight of the mean distance between options, which is maximised.
         hellinger_target: the distance beyond which a pair of options earns nothing more.
         selector_entropy_coeff: weight of the selector's entropy.
         clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
@@ -54,7 +52,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         balance_coeff: float | None = 1.2,
         duration_coeff: float | None = 1.0,
         target_duration: float = 12.0,
-        hellinger_coeff: float | None = None,
+        hellinger_coeff: float = 0.05,
         hellinger_target: float = 0.9,
         selector_entropy_coeff: float = 0.01,
         clip_epsilon: float | None = 0.2,
@@ -64,9 +62,6 @@ class BalancedOptionsLoss(OptionCriticLoss):
         **options: Any,
     ) -> None:
         check_settings(balance_coeff=balance_coeff, duration_coeff=duration_coeff)
-        if hellinger_coeff is None:
-            # Options can part in any one of several dimensions, but one choice leaves no such room.
-            hellinger_coeff = 0.2 if isinstance(agent.policy, CategoricalOptionPolicy) else 0.05
         own: list[Term] = []
         mask = agent.plain_options()
         plain = agent.num_options if mask is None else int(mask.sum())
