@@ -14,6 +14,7 @@ from tensordict import TensorDictBase
 import torchrl_options as tro
 from benchmarks.digests import RESULTS
 from examples import ant_maze as recipe
+from torchrl_options.files import write_text
 
 FOLDER = RESULTS / "ant_maze"
 FINDING_FRAMES, PRACTICE_FRAMES = 2_000_000, 1_000_000
@@ -103,8 +104,7 @@ def main() -> None:
         else:
             settings = recipe.steering(skills, part) | {"eval_episodes": 200}
             result = in_maze(trained(runs / part, seed, MAZE_FRAMES[part], settings), part, seed)
-        FOLDER.mkdir(exist_ok=True)
-        path.write_text(json.dumps({"seed": seed} | result) + "\n")
+        write_text(path, json.dumps({"seed": seed} | result) + "\n")
 
 
 if __name__ == "__main__":

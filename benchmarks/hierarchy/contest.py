@@ -130,8 +130,7 @@ def fit(
     returns = tro.read_metrics(folder / "task").get("train_return", {})
 
     def score(**how) -> float:
-        played = tro.make_env(env, episodes, **settings.get("task", {}).get("options", {}))
-        return tro.evaluate(agents[0], played, episodes, **how)["eval_return"]
+        return tro.evaluate(agents[0], tro.make_env(env, episodes), episodes, **how)["eval_return"]
 
     return Outcome(agents[0], {spent + frames: each for frames, each in returns.items()}, score)
 
