@@ -30,6 +30,7 @@ from .modules.base import KeyedModule as KeyedModule
 from .modules.critics import OptionValueCritic as OptionValueCritic
 from .modules.discriminator import OrderDiscriminator as OrderDiscriminator
 from .modules.encoders import Encoder as Encoder
+from .modules.encoders import FourierEncoder as FourierEncoder
 from .modules.encoders import JointEncoder as JointEncoder
 from .modules.encoders import MLPEncoder as MLPEncoder
 from .modules.execution import CallAndReturn as CallAndReturn
@@ -60,6 +61,7 @@ from .objectives.terms import EntropyBonus as EntropyBonus
 from .objectives.terms import EveryOptionGradient as EveryOptionGradient
 from .objectives.terms import EveryOptionRegression as EveryOptionRegression
 from .objectives.terms import HellingerBonus as HellingerBonus
+from .objectives.terms import HellingerFloor as HellingerFloor
 from .objectives.terms import HighLevelGradient as HighLevelGradient
 from .objectives.terms import KeptRegression as KeptRegression
 from .objectives.terms import OccupancyBalance as OccupancyBalance

@@ -206,6 +206,12 @@ def test_an_impossible_option_is_refused_at_once(parts):
         Option(name="mine", **parts)
 
 
+@pytest.mark.parametrize("actions", [0, -2, [], "left"])
+def test_primitives_need_a_count_or_a_list_of_names(actions):
+    with pytest.raises(tro.UsageError, match="needs at least one"):
+        Option.primitives(actions)
+
+
 @pytest.mark.parametrize("step", [{}, TensorDict()], ids=["dict", "without its state"])
 def test_an_agent_that_is_stepped_by_hand_says_where_to_start(step):
     agent = agent_for(tro.make_env("CartPole-v1"), [Option(0, 3), Option()])

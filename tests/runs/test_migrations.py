@@ -20,6 +20,7 @@ with ZipFile(Path(__file__).parent / "fixtures/format2_configs.zip") as archive:
     CONFIGS = json.loads(archive.read("configs.json"))
 UPGRADES = {
     "env=Hopper-v5": "env=Hopper-v5 loss.deliberation_cost=0.05 loss.termination_margin=0",
+    "algo=balanced_options": "algo=balanced_options loss.hellinger_floor=null",
     "algo=ppoc": "algo=ppoc termination_optimizer.lr=5e-7 agent.detach_choice=false",
     "update.separate_critic=true": "",
     "update.termination_lr=null": "termination_optimizer=null",

@@ -8,7 +8,7 @@ from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.selectors import EpsilonGreedySelector
 from torchrl_options.objectives.term_list import check_settings
-from torchrl_options.objectives.terms import OccupancyBalance, TargetDuration, Term
+from torchrl_options.objectives.terms import HellingerFloor, OccupancyBalance, TargetDuration, Term
 
 
 class BalancedOptionsLoss(OptionCriticLoss):
@@ -24,6 +24,8 @@ class BalancedOptionsLoss(OptionCriticLoss):
         target_duration: the mean number of steps between changes of option to aim for.
         hellinger_coeff: weight of the mean distance between options, which is maximised.
         hellinger_target: the distance beyond which a pair of options earns nothing more.
+        hellinger_floor: the distance that :class:`HellingerFloor` keeps, if the actions are
+            discrete and no option has a given part; None leaves it out.
         selector_entropy_coeff: weight of the selector's entropy.
         clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
             gives the plain policy gradient.
@@ -54,6 +56,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         target_duration: float = 12.0,
         hellinger_coeff: float = 0.05,
         hellinger_target: float = 0.9,
+        hellinger_floor: float | None = None,
         selector_entropy_coeff: float = 0.01,
         clip_epsilon: float | None = 0.2,
         double_actor: bool = True,
@@ -61,7 +64,11 @@ class BalancedOptionsLoss(OptionCriticLoss):
         extra_terms: Sequence[Term] = (),
         **options: Any,
     ) -> None:
-        check_settings(balance_coeff=balance_coeff, duration_coeff=duration_coeff)
+        check_settings(
+            balance_coeff=balance_coeff,
+            duration_coeff=duration_coeff,
+            hellinger_floor=hellinger_floor,
+        )
         own: list[Term] = []
         mask = agent.plain_options()
         plain = agent.num_options if mask is None else int(mask.sum())
@@ -69,6 +76,8 @@ class BalancedOptionsLoss(OptionCriticLoss):
             own.append(OccupancyBalance(agent.num_options, balance_coeff, clip_epsilon))
         if duration_coeff is not None and agent.num_options > 1 and plain:
             own.append(TargetDuration(target_duration, duration_coeff, clip_epsilon))
+        if hellinger_floor is not None and mask is None and plain > 1 and agent.policy.sizes:
+            own.append(HellingerFloor(agent.num_options, hellinger_floor))
         super().__init__(
             agent,
             hellinger_coeff=hellinger_coeff,

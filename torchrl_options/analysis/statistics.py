@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchrl_options.functional import explained_variance as explained_variance
-from torchrl_options.functional import one_hot, option_pairs
+from torchrl_options.functional import one_hot, pair_weights
 
 
 def option_use(option: Tensor, num_options: int) -> Tensor:
@@ -73,9 +73,7 @@ def use_weighted_mean(pairwise: Tensor, use: Tensor) -> Tensor:
     Returns:
         A scalar. It is zero when only one option is used.
     """
-    first, second = option_pairs(len(use), use.device)
-    weight = use[first] * use[second]
-    return (weight * pairwise).sum() / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+    return (pair_weights(use) * pairwise).sum()
 
 
 def effective_options(use: Tensor) -> Tensor:

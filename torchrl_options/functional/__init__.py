@@ -7,6 +7,7 @@ from torchrl_options.functional.distances import (
     kl_categorical,
     kl_gaussian,
     option_pairs,
+    pair_weights,
 )
 from torchrl_options.functional.pairs import episode_index, order_partners, partners_adjacent
 from torchrl_options.functional.probabilities import (
@@ -53,6 +54,7 @@ __all__ = [
     "option_lambda_return",
     "option_pairs",
     "order_partners",
+    "pair_weights",
     "partners_adjacent",
     "pick",
     "policy_gradient_loss",

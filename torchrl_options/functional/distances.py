@@ -117,6 +117,21 @@ def option_pairs(num_options: int, device: torch.device | None = None) -> tuple[
     return first, second
 
 
+def pair_weights(use: Tensor) -> Tensor:
+    """Weigh each pair of options by the product of their use.
+
+    Args:
+        use: each option's fraction of the steps, ``[K]``.
+
+    Returns:
+        The weights, ``[K(K-1)/2]``, in the order of :func:`option_pairs`. They add up to one, or
+        to zero if only one option is used.
+    """
+    first, second = option_pairs(len(use), use.device)
+    weight = use[first] * use[second]
+    return weight / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+
+
 def _safe_sqrt(x: Tensor) -> Tensor:
     """Square root with slope zero at zero, where the true slope is infinite."""
     zero = x == 0

@@ -96,6 +96,11 @@ class Option:
         names = (
             [f"action {k}" for k in range(actions)] if isinstance(actions, Integral) else actions
         )
+        if not names or isinstance(names, str):
+            raise UsageError(
+                f"Option.primitives takes the number of actions or a list of their names, and "
+                f"needs at least one. It got {actions!r}."
+            )
         return [cls(action, 1, name=name) for action, name in enumerate(names)]  # type: ignore[arg-type]
 
     @property

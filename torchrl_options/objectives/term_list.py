@@ -11,7 +11,7 @@ from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.objectives.terms import Term
 from torchrl_options.plugins import label_of
 
-_UP_TO_ONE = ("gamma", "lmbda", "hellinger_target", "eta")
+_UP_TO_ONE = ("gamma", "lmbda", "hellinger_target", "hellinger_floor", "eta")
 _POSITIVE = ("clip_epsilon", "clip_value", "hellinger_target", "target_duration")
 
 

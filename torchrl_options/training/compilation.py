@@ -44,7 +44,7 @@ class Compiled:
 
     It warns and runs ``function`` as it is if that changes its module, draws random numbers
     where it may not, or if compiling fails, as it does without a C++ compiler. It also does so if
-    a graph that draws none gives other results than ``function`` for its first inputs.
+    a graph that draws none gives other results, for its first inputs, once it is compiled.
     """
 
     def __init__(

@@ -2,13 +2,15 @@
 extends: dac
 algorithm: torchrl_options.BalancedOptionsLoss
 agent: {shared_heads: true}
+loss: {hellinger_floor: 0.55}
 
 families:
   # Its paths are short, and its options must disagree on moves that are nearly as good.
   four_rooms:
     num_envs: 64
     rollout_length: 32
-    loss: {gamma: 0.95, target_duration: 5, hellinger_coeff: 0.2, hellinger_target: 0.8}
+    loss:
+      {gamma: 0.95, target_duration: 5, hellinger_coeff: 0.2, hellinger_target: 0.8, hellinger_floor: null}
     update: {minibatches: 4}
     optimizer: {lr: 2.0e-3}
   mujoco:

@@ -19,7 +19,12 @@ from torchrl_options.objectives.terms.features import (
     ValuePrediction,
 )
 from torchrl_options.objectives.terms.own_rewards import OwnRewards
-from torchrl_options.objectives.terms.policy import EntropyBonus, HellingerBonus, PolicyGradient
+from torchrl_options.objectives.terms.policy import (
+    EntropyBonus,
+    HellingerBonus,
+    HellingerFloor,
+    PolicyGradient,
+)
 from torchrl_options.objectives.terms.value import KeptRegression, ValueRegression
 
 __all__ = [
@@ -29,6 +34,7 @@ __all__ = [
     "EveryOptionGradient",
     "EveryOptionRegression",
     "HellingerBonus",
+    "HellingerFloor",
     "HighLevelGradient",
     "KeptRegression",
     "OccupancyBalance",

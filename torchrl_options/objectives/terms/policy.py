@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from torchrl_options import functional
+from torchrl_options.errors import UsageError
+from torchrl_options.modules.action_distribution import ActionDistribution
+from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.terms.base import Term
@@ -91,12 +94,69 @@ class HellingerBonus(Term):
                 nothing = torch.zeros_like(batch.old_value)
                 return {"loss_hellinger": nothing, "hellinger": nothing + torch.nan}
             policies = policies.select(given.firsts.new_tensor(given.diverse))
-        first, second = policies.pairs()
-        distances = first.hellinger(second)
+        distances = _distances(policies)
         bonus = distance = distances.mean(-1)
         if isinstance(self.target, Tensor) or self.target < 1:
             bonus = distances.clamp(max=self.target).mean(-1)
         return {"loss_hellinger": -self.coeff * bonus, "hellinger": distance}
+
+
+class HellingerFloor(Term):
+    """Rewards the options' distance just enough to keep its use-weighted mean at ``distance``.
+
+    The reward's weight starts at zero. It grows after each rollout in which the options were closer
+    than that, and shrinks after the others. A fixed weight that is as strong would keep parting
+    them while a task pays nothing yet, and so spoil their exploration.
+
+    Args:
+        num_options: the agent's.
+        distance: the Hellinger distance to keep.
+        coeff: the most that the weight may reach.
+
+    Examples:
+        >>> extra_terms = [HellingerFloor(num_options=4, distance=0.55)]
+    """
+
+    name, in_keys, out_keys = "floor", (), ("loss_floor", "floor_weight")
+    settings: ClassVar = {"hellinger_floor": "distance"}
+    RATE = 0.05  # the weight's change per rollout and unit of distance
+    FAR_ENOUGH = 0.9  # in one state; beyond it, policies would only lose their last randomness
+    weight: Tensor
+    pair_weights: Tensor
+
+    def __init__(self, num_options: int, distance: float, coeff: float = 0.6) -> None:
+        super().__init__(coeff)
+        self.num_options, self.distance = num_options, distance
+        self.register_buffer("weight", torch.zeros(()))
+        self.register_buffer("pair_weights", functional.pair_weights(torch.ones(num_options)))
+
+    def check_agent(self, agent: OptionAgent) -> None:
+        if not 1 < agent.num_options == self.num_options or agent.plain_options() is not None:
+            raise UsageError(
+                "HellingerFloor needs two or more options that are learned in every part, and "
+                f"their number as num_options. The agent has {agent.num_options} options."
+            )
+
+    def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        return {"floor_distances": _distances(outputs.policies)}
+
+    def prepare(self, rollout: Batch, cut: Tensor) -> None:
+        running = functional.one_hot(rollout.option, self.num_options).to(self.weight)
+        self.pair_weights.copy_(functional.pair_weights(rollout.mean(running)))
+        present = (self.pair_weights * rollout.mean(rollout.floor_distances)).sum()
+        wanted = self.weight + self.RATE * (self.distance - present)
+        self.weight.copy_(wanted.clamp(min=0).clamp(max=self.coeff))
+
+    def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
+        distances = _distances(outputs.policies).clamp(max=self.FAR_ENOUGH)
+        bonus = (self.pair_weights * distances).sum(-1)
+        return {"loss_floor": -self.weight * bonus, "floor_weight": self.weight.expand_as(bonus)}
+
+
+def _distances(policies: ActionDistribution) -> Tensor:
+    """The Hellinger distance of each pair of options, ``[*batch, pairs]``."""
+    first, second = policies.pairs()
+    return first.hellinger(second)
 
 
 def of_learned_policies(batch: Batch, entries: dict[str, Tensor]) -> dict[str, Tensor]:
