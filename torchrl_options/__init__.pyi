@@ -30,7 +30,6 @@ from .modules.base import KeyedModule as KeyedModule
 from .modules.critics import OptionValueCritic as OptionValueCritic
 from .modules.discriminator import OrderDiscriminator as OrderDiscriminator
 from .modules.encoders import Encoder as Encoder
-from .modules.encoders import FourierEncoder as FourierEncoder
 from .modules.encoders import JointEncoder as JointEncoder
 from .modules.encoders import MLPEncoder as MLPEncoder
 from .modules.execution import CallAndReturn as CallAndReturn

@@ -2,17 +2,9 @@ import pytest
 import torch
 from tensordict import TensorDict
 from torch.testing import assert_close
-from torchrl.data import Bounded, Categorical, Composite, Unbounded
 
 from tests.helpers import gradients, scramble
-from torchrl_options import (
-    ImpalaEncoder,
-    ImpoolaEncoder,
-    MLPEncoder,
-    NatureEncoder,
-    UsageError,
-    make_agent,
-)
+from torchrl_options import ImpalaEncoder, ImpoolaEncoder, MLPEncoder, NatureEncoder, UsageError
 
 
 def encode(encoder, observation):
@@ -76,31 +68,3 @@ def test_a_gpu_gives_the_features_of_a_cpu(dtype):
     encoder.autocast_dtype = dtype
     error = encoder.cuda().encode(images.cuda()).cpu() - expected
     assert error.norm() < (0.03 if dtype else 0.003) * expected.norm()
-
-
-def test_fourier_features_learn_a_chessboard_sooner_than_the_mlp():
-    def accuracy(name):
-        torch.manual_seed(0)
-        places = 2 * torch.rand(1024, 2) - 1
-        black = (2 * places).floor().sum(-1) % 2
-        spec = Composite(observation=Unbounded(2))
-        encoder = make_agent(spec, Categorical(2), encoder=name).encoder
-        head = torch.nn.Linear(encoder.out_features, 1)
-        optimizer = torch.optim.Adam([*encoder.parameters(), *head.parameters()], 3e-3)
-        for _ in range(60):
-            logits = head(encode(encoder, places / places.std()))[:, 0]
-            optimizer.zero_grad()
-            torch.nn.functional.binary_cross_entropy_with_logits(logits, black).backward()
-            optimizer.step()
-        return ((logits > 0) == black).float().mean()
-
-    assert accuracy("fourier") > 0.85 > 0.75 > accuracy("mlp")
-
-
-def test_fourier_features_are_only_for_the_measurements_in_a_dictionary():
-    spec = Composite(
-        place=Unbounded(2), room=Categorical(3), view=Bounded(0, 255, (3, 8, 8), dtype=torch.uint8)
-    )
-    agent = make_agent(spec, Categorical(2), encoder="fourier")
-    kinds = [type(branch).__name__ for branch in agent.encoder.branches]
-    assert kinds == ["FourierEncoder", "MLPEncoder", "SmallImageEncoder"]

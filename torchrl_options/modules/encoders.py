@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import pi, prod
+from math import prod
 from typing import Any
 
 import torch
@@ -112,41 +112,6 @@ class MLPEncoder(Encoder):
         super().__init__(nn.Sequential(*layers), shape, sizes[-1], **keys)
 
 
-class FourierEncoder(Encoder):
-    """Learned waves of the observation, and then ReLU layers (after Li and Pathak 2021).
-
-    It learns sharp changes, as at the walls of a maze, sooner than :class:`MLPEncoder` does. It
-    suits a few standardised coordinates. The waves of many numbers would be close to noise.
-
-    Args:
-        shape: of one observation.
-        hidden_sizes: the number of waves, and then the width of each further layer.
-        frequency: the deviation of the waves' initial frequencies, in radians per unit of input.
-        keys: ``in_key`` and ``out_key``, as for :class:`Encoder`.
-
-    Examples:
-        >>> FourierEncoder([2], hidden_sizes=[128, 64]).out_features
-        64
-    """
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        hidden_sizes: Sequence[int] = (64, 64),
-        frequency: float = 1.5,
-        **keys: NestedKey,
-    ) -> None:
-        if not hidden_sizes:
-            raise UsageError("The fourier encoder needs at least one of hidden_sizes.")
-        phases = nn.Linear(prod(shape), hidden_sizes[0])
-        nn.init.normal_(phases.weight, std=frequency)
-        nn.init.uniform_(phases.bias, -pi, pi)
-        layers: list[nn.Module] = [_FlatFloat(), phases, _Sine()]
-        for inputs, outputs in pairwise(hidden_sizes):
-            layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-        super().__init__(nn.Sequential(*layers), shape, hidden_sizes[-1], **keys)
-
-
 class JointEncoder(TensorDictModuleBase):
     """Encodes each entry of a dictionary with its own branch, then joins them in tanh layers.
 
@@ -201,11 +166,6 @@ class ToFloat(nn.Module):
 class _FlatFloat(ToFloat):
     def forward(self, values: Tensor) -> Tensor:
         return super().forward(values.flatten(1) if values.ndim > 1 else values[:, None])
-
-
-class _Sine(nn.Module):
-    def forward(self, phases: Tensor) -> Tensor:
-        return phases.sin()
 
 
 class _OneHot(ToFloat):

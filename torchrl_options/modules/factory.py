@@ -81,10 +81,10 @@ def make_agent(
         normalize_observations: give the agent a :class:`Normalizer`. By default it gets one if
             the specs come from :func:`make_env` and ask for it. Large uint8 pictures are only
             scaled to [0, 1].
-        encoder: ``mlp``, ``fourier``, ``small``, ``nature``, ``impala`` or ``impoola``. By default
-            images get ``nature``, or ``small`` if a side is under 36, and all else gets ``mlp``.
-            Or your own: an ``nn.Module`` from a batch of observations to vectors, or a
-            TensorDictModule whose last output is that vector.
+        encoder: ``mlp``, ``small``, ``nature``, ``impala`` or ``impoola``. By default images get
+            ``nature``, or ``small`` if a side is under 36, and all else gets ``mlp``. Or your
+            own: an ``nn.Module`` from a batch of observations to vectors, or a TensorDictModule
+            whose last output is that vector.
         value_encoder: likewise, for the critic; by default it has one like ``encoder``.
         recurrent: ``gru`` or ``lstm`` adds such a layer after the encoder.
         shared_encoder: let the critic read the policy's features. Otherwise it has its own
@@ -92,7 +92,7 @@ def make_agent(
         shared_heads: make each option's policy and value an offset from a common one.
         detach_choice: keep the gradients of the built-in selector and terminations out of the
             encoder, as PPOC does.
-        hidden_sizes: the layers of ``mlp`` and ``fourier``.
+        hidden_sizes: the layers of ``mlp``.
         width: scales the channels of the image encoders.
         selector: ``epsilon_greedy``, ``softmax``, ``interest`` or ``uniform``. Or your own module,
             or its class, which is called with the numbers of features and options.

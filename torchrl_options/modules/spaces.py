@@ -138,7 +138,7 @@ def fitting_encoder(
 ) -> encoders.Encoder | encoders.JointEncoder:
     """The encoder ``name``; by default ``nature`` or ``small`` for images, and else ``mlp``."""
     if name is not None:
-        check_choice("encoder", name, ["mlp", "fourier", *IMAGE_ENCODERS])
+        check_choice("encoder", name, ["mlp", *IMAGE_ENCODERS])
 
     def branch(key: NestedKey, spec: TensorSpec, sizes: Sequence[int]) -> encoders.Encoder:
         if not isinstance(spec, Bounded | Unbounded | Categorical | OneHot):
@@ -150,12 +150,8 @@ def fitting_encoder(
         hints, wants_image = hints_of(spec), name in IMAGE_ENCODERS and len(entries) == 1
         if wants_image or (name != "mlp" and hints.image):
             large = min(spec.shape[hints.side_axes], default=0) >= LARGE_IMAGE_SIDE
-            by_size = IMAGE_ENCODERS["nature" if large else "small"]
-            kind = IMAGE_ENCODERS.get(name or "", by_size)
+            kind = IMAGE_ENCODERS[name or ("nature" if large else "small")]
             return kind(spec.shape, width, hints.channels_last, in_key=key, out_key=out_key)
-        if name == "fourier" and isinstance(spec, Bounded | Unbounded):
-            waves = sizes or hidden_sizes[:1]
-            return encoders.FourierEncoder(spec.shape, waves, in_key=key, out_key=out_key)
         categories = None if isinstance(spec, Binary) else categories_of(spec)
         return encoders.MLPEncoder(spec.shape, sizes, categories, in_key=key, out_key=out_key)
 

@@ -4,3 +4,4 @@ loss: {hellinger_coeff: 0.01}
 
 tasks:
   walker2d: {loss: {hellinger_coeff: 0.002}}
+  swimmer: {loss: {hellinger_coeff: 0.002}}
