@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torchrl_options as tro
+from tests.helpers import total
 from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.runs.build import build_agent, build_loss
 
@@ -55,6 +56,47 @@ def test_balanced_options_have_it_for_discrete_actions(settings, expected):
     config = compose_config("algo=balanced_options", *settings.split())
     env = tro.make_env(config.env)
     assert ("floor" in build_loss(config, build_agent(config, env)).terms.names) == expected
+
+
+def balanced_on_cartpole(**agent):
+    env = tro.make_env("CartPole-v1", 4)
+    agent = tro.make_agent(env.observation_spec, env.action_spec, selector="softmax", **agent)
+    batch = tro.LeanCollector(env, agent, 32).rollout()
+    return tro.BalancedOptionsLoss(agent, hellinger_floor=0.9), batch
+
+
+def test_options_that_are_only_named_have_it():
+    loss, batch = balanced_on_cartpole(options=[tro.Option(name="a"), tro.Option(name="b")])
+    assert loss(batch)["floor_weight"] > 0
+
+
+def test_gradients_accumulate_over_rollouts():
+    loss, batch = balanced_on_cartpole(num_options=3)
+    first, second = loss(batch[:2]), loss(batch[2:])
+    (total(first) + total(second)).backward()
+    assert 0 < first["floor_weight"] < second["floor_weight"]
+
+
+def test_the_weight_waits_while_only_one_option_is_used():
+    loss, batch = balanced_on_cartpole(num_options=2)
+    assert loss(batch.set("option", torch.zeros_like(batch["option"])))["floor_weight"] == 0
+
+
+@pytest.mark.parametrize("name", ["hellinger_floor", "hellinger_target", "balance_coeff"])
+def test_a_setting_cannot_become_none(name):
+    with pytest.raises(tro.UsageError, match="set its weight to 0"):
+        setattr(balanced_on_cartpole(num_options=2)[0], name, None)
+
+
+def test_it_cannot_be_switched_on_later():
+    with pytest.raises(tro.UsageError, match="would do nothing"):
+        balanced_on_cartpole(num_options=1)[0].hellinger_floor = 0.5
+
+
+@pytest.mark.parametrize("arguments", [(1.5, 0.6), (-0.1, 0.6), (0.5, -0.3)])
+def test_it_refuses_impossible_numbers(arguments):
+    with pytest.raises(tro.UsageError, match="HellingerFloor"):
+        tro.HellingerFloor(2, *arguments)
 
 
 def test_it_refuses_given_options():

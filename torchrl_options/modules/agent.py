@@ -213,7 +213,7 @@ class OptionAgent(SingleMember):
         """Which options are learned in every part, ``[K]``; None if all of them are."""
         if self.options_frozen:
             return self.unit.new_zeros(self.num_options, dtype=torch.bool)
-        return None if self.given is None else self.given.plain
+        return None if self.given is None or self.given.all_plain else self.given.plain
 
     def update_statistics(
         self, steps: TensorDictBase, valid: Tensor | None = None, ranks: Ranks | None = None

@@ -76,6 +76,7 @@ class GivenOptions(KeyedModule):
         }
         for name, mask in masks.items():
             self.register_buffer(name, mask, persistent=False)
+        self.all_plain = bool(self.plain.all())
         free = ~(given["policy"] | given["reward"])
         self._distinct = list(dict.fromkeys(firsts))
         self.diverse = [k for k in self._distinct if free[k]]

@@ -20,6 +20,7 @@ _SETTINGS_OF_TERMS = (
     *("entropy_coeff", "critic_coeff", "hellinger_coeff", "selector_entropy_coeff"),
     *("advantage_coeff", "order_coeff", "balance_coeff", "duration_coeff", "hellinger_target"),
     *("clip_epsilon", "clip_value", "termination_margin", "target_duration", "double_actor"),
+    *("hellinger_floor", "floor_coeff"),
 )
 
 
@@ -149,6 +150,11 @@ class ConventionalLoss(LossModule):
             self._set_estimator(value)
         elif holders := self._holders(name):
             check_settings(**{name: value})
+            if value is None and name in _SETTINGS_OF_TERMS and not name.startswith("clip_"):
+                raise UsageError(
+                    f"{name} cannot become None once the loss is built. To switch a term off, "
+                    "set its weight to 0, as in loss.floor_coeff = 0."
+                )
             for holder, attribute in holders:
                 setattr(holder, attribute, value)
             self.terms.admit_weighted()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrl_options import functional
-from torchrl_options.errors import UsageError
+from torchrl_options.errors import UsageError, check_positive
 from torchrl_options.modules.action_distribution import ActionDistribution
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
@@ -126,6 +126,9 @@ class HellingerFloor(Term):
 
     def __init__(self, num_options: int, distance: float, coeff: float = 0.6) -> None:
         super().__init__(coeff)
+        check_positive("The coeff of HellingerFloor", coeff)
+        if not 0 <= distance <= 1:
+            raise UsageError(f"The distance of HellingerFloor must be in [0, 1], got {distance}.")
         self.num_options, self.distance = num_options, distance
         self.register_buffer("weight", torch.zeros(()))
         self.register_buffer("pair_weights", functional.pair_weights(torch.ones(num_options)))
@@ -143,14 +146,15 @@ class HellingerFloor(Term):
     def prepare(self, rollout: Batch, cut: Tensor) -> None:
         running = functional.one_hot(rollout.option, self.num_options).to(self.weight)
         self.pair_weights.copy_(functional.pair_weights(rollout.mean(running)))
-        present = (self.pair_weights * rollout.mean(rollout.floor_distances)).sum()
-        wanted = self.weight + self.RATE * (self.distance - present)
+        shortfalls = self.distance - rollout.mean(rollout.floor_distances)
+        wanted = self.weight + self.RATE * (self.pair_weights * shortfalls).sum()
         self.weight.copy_(wanted.clamp(min=0).clamp(max=self.coeff))
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
         distances = _distances(outputs.policies).clamp(max=self.FAR_ENOUGH)
-        bonus = (self.pair_weights * distances).sum(-1)
-        return {"loss_floor": -self.weight * bonus, "floor_weight": self.weight.expand_as(bonus)}
+        # A product and a copy, since the next rollout overwrites both buffers.
+        bonus = (self.weight * self.pair_weights * distances).sum(-1)
+        return {"loss_floor": -bonus, "floor_weight": self.weight.clone().expand_as(bonus)}
 
 
 def _distances(policies: ActionDistribution) -> Tensor:
