@@ -123,7 +123,7 @@ def preset_agent(algo):
 
 def test_the_balanced_loss_has_the_settings_of_its_preset():
     config, agent, batch = preset_agent("balanced_options")
-    losses = tro.BalancedOptionsLoss(agent), build_loss(config, agent)
+    losses = tro.BalancedOptionsLoss(agent, hellinger_floor=0.55), build_loss(config, agent)
     assert_close(*(gradients(total(loss(batch)), agent.parameters()) for loss in losses))
 
 

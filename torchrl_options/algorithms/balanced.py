@@ -25,7 +25,7 @@ class BalancedOptionsLoss(OptionCriticLoss):
         hellinger_coeff: weight of the mean distance between options, which is maximised.
         hellinger_target: the distance beyond which a pair of options earns nothing more.
         hellinger_floor: the distance that :class:`HellingerFloor` keeps, if the actions are
-            discrete and no option has a given part; None leaves it out.
+            discrete and no option has a given part; None leaves it out. The preset passes 0.55.
         selector_entropy_coeff: weight of the selector's entropy.
         clip_epsilon: clip the ratio of probabilities to this distance from one, as PPO does; None
             gives the plain policy gradient.
