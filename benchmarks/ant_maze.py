@@ -29,10 +29,9 @@ def load(part: str) -> list[dict]:
 
 
 def trained(run_dir: Path, seed: int, frames: int, settings: dict) -> Path:
-    if (run_dir / "config.json").exists():
-        tro.train(resume=run_dir)
-    else:
-        tro.train(**settings, total_frames=frames, seed=seed, threads=1, run_dir=run_dir)
+    """Train, or go on. A finished run is left as it is, and refuses other settings."""
+    resume = (run_dir / "config.json").exists()
+    tro.train(**settings, total_frames=frames, seed=seed, threads=1, run_dir=run_dir, resume=resume)
     return run_dir
 
 

@@ -7,9 +7,12 @@ tables and curves.
 
 import argparse
 import math
+import multiprocessing
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -26,14 +29,14 @@ def grid(algos: str, envs: str, seeds: range, more: str = "", label: str = "{}")
     ]
 
 
-def like_a2c(cost: float) -> list[Job]:
-    """Option-critic on Hopper and Walker2d, with a2c's discounts and no other setting per task."""
-    settings = f"{BRIEF} loss.deliberation_cost={cost} loss.termination_margin=0"
+def like_a2c(envs: str, cost: float) -> list[Job]:
+    """Option-critic with a2c's settings, in the place of its own for each task."""
+    ending = f"loss.deliberation_cost={cost} loss.termination_margin=0"
     return [
         job
-        for env, gamma in [("Hopper-v5", 0.993), ("Walker2d-v5", 0.996)]
+        for env in envs.split()
         for algo, weight in [("oc", ""), ("oc_hd", "loss.hellinger_coeff=0.01")]
-        for job in grid(algo, env, range(5), f"{settings} {weight} loss.gamma={gamma}")
+        for job in grid(algo, env, range(5), f"{BRIEF} {ending} {weight} {AS_A2C[env]}")
     ]
 
 
@@ -51,6 +54,12 @@ MINIGRID = {
     "MiniGrid-MultiRoom-N2-S4-v0": "task.train_levels=2 task.options.max_steps=200",
 }
 EQUAL_EPOCHS = {"ppo ppg dcpg": "", "daac idaac option_idaac": "update.value_epochs=4"}
+AS_A2C = {
+    "Hopper-v5": "loss.gamma=0.993",
+    "Walker2d-v5": "loss.gamma=0.996",
+    "Swimmer-v5": "loss.gamma=0.993 optimizer.lr=4e-4 optimizer.max_grad_norm=0.01 "
+    "value_optimizer.lr=3e-3 loss.lmbda=1 loss.entropy_coeff=0 agent.initial_log_scale=0",
+}
 TUNED_A2C = {
     "Hopper-v5": "agent.initial_log_scale=-0.5",
     "Swimmer-v5": "agent.initial_log_scale=-0.5 loss.gamma=0.98",
@@ -73,25 +82,28 @@ IMPOOLA = "agent.encoder=impoola precision=bfloat16"
 EXPERIMENTS = {
     "small": grid("oc_hd", "FourRooms CartPole-v1", range(3)),
     "demo": grid("balanced_options", "FourRooms", range(5), "eval_episodes=1000"),
-    "discrete": grid("balanced_options", DISCRETE, range(1), "loss.hellinger_coeff=0.2"),
+    "discrete": grid("balanced_options", DISCRETE, range(2)),
     "first_tasks": [
         *grid("ppo balanced_options", MAZES, range(5)),
         *grid("oc_hd idaac", MAZES, range(1)),
         *grid("ppo balanced_options", "CartpoleSwingup-v1", UNSEEN),
         *grid("oc_hd idaac", "CartpoleSwingup-v1", UNSEEN[:1]),
     ],
-    "oc_hd": grid("oc_hd", "Hopper-v5 Walker2d-v5 Swimmer-v5", FRESH, BRIEF),
+    "oc_hd": [
+        *grid("oc_hd", "Hopper-v5 Walker2d-v5", FRESH, BRIEF),
+        *grid("oc_hd", "Swimmer-v5", range(25, 30), BRIEF),
+    ],
     "paper_mujoco": [
         *grid("a2c", MUJOCO, range(5), BRIEF),
-        *grid("oc oc_hd", "HalfCheetah-v5 Swimmer-v5", range(5), BRIEF),
-        *like_a2c(cost=0.05),
+        *grid("oc oc_hd", "HalfCheetah-v5", range(5), BRIEF),
+        *like_a2c("Hopper-v5 Walker2d-v5 Swimmer-v5", cost=0.05),
     ],
     "tuned_a2c": [
         job
         for env, own in TUNED_A2C.items()
         for job in grid("a2c", env, range(5), f"{BRIEF} {own}")
     ],
-    "no_cost": like_a2c(cost=0),
+    "no_cost": like_a2c("Hopper-v5 Walker2d-v5", cost=0),
     "balanced": grid("balanced_options", MUJOCO, UNSEEN, BRIEF),
     "flat_ppo": [
         *grid("ppo", "Hopper-v5 Walker2d-v5 HalfCheetah-v5", UNSEEN, BRIEF),
@@ -130,6 +142,14 @@ EXPERIMENTS = {
 NAMES = (*EXPERIMENTS, "hierarchy")
 
 
+def stop(pool: ThreadPoolExecutor, *_: object) -> None:
+    """At a signal, start no further run, and have the present ones save and end."""
+    pool.shutdown(wait=False, cancel_futures=True)
+    for training in multiprocessing.active_children():
+        training.terminate()
+    raise SystemExit("Stopped. The same command goes on from here.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
@@ -148,6 +168,8 @@ def main() -> None:
     jobs = [(name, job) for name in names for job in EXPERIMENTS.get(name, ())]
     jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(kind, partial(stop, pool))
         faults = pool.map(lambda job: run(*job, arguments.runs, machine, deadline), jobs)
     if failed := "\n".join(filter(None, faults)):
         raise SystemExit(failed)  # tables of the other seeds alone would mislead

@@ -1,5 +1,8 @@
 import json
 import math
+import signal
+import subprocess
+import sys
 from multiprocessing.process import BaseProcess
 
 import pytest
@@ -50,9 +53,13 @@ def test_sound_options_meet_all_three_goals(flaw):
 
 
 @pytest.mark.parametrize("task", CONTESTS, ids=lambda task: task.name)
-def test_a_contest_reports_every_seed_with_the_settings_that_tuning_chose(task):
-    for entry in (*task.tuning_runs(), *task.reporting_runs()):
-        assert json.loads(entry.path.read_text())["settings"] == entry.trial
+def test_a_contests_runs_have_the_settings_that_tuning_tried_or_chose(task):
+    reported = task.reporting_runs() if task.is_finished() else ()
+    entries = {entry.path: entry for entry in (*task.tuning_runs(), *reported)}
+    stored = [path for path in entries if path.exists()]
+    assert stored
+    for path in stored:
+        assert json.loads(path.read_text())["settings"] == entries[path].trial
 
 
 @pytest.mark.parametrize(
@@ -91,6 +98,27 @@ def test_a_deadline_saves_a_run_and_the_same_command_finishes_it(tmp_path, monke
     frames = checkpoints.read_checkpoint(run_dir)["progress"]["frames"]
     jobs.run("trial", job, tmp_path / "runs", [f"total_frames={frames + 80}"], math.inf)
     assert json.loads(result.read_text())["summary"]["frames"] == frames + 80
+
+
+ENDLESS = """
+from pathlib import Path
+from benchmarks import digests, experiments
+digests.RESULTS = Path({folder!r}, "results")
+settings = "total_frames=1e9 compile=false"
+experiments.EXPERIMENTS["small"] = experiments.grid("a2c", "FourRooms", range(2), settings)
+experiments.main()
+"""
+
+
+def test_a_signal_saves_the_present_run_and_starts_no_other(tmp_path):
+    arguments = ["small", "--jobs", "1", "--runs", tmp_path]
+    script = ENDLESS.format(folder=str(tmp_path))
+    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
+        log = tmp_path / "small/a2c-FourRooms-0/metrics.csv"
+        wait_for(lambda: log.exists() and "train_return" in log.read_text())
+        process.send_signal(signal.SIGTERM)
+    assert checkpoints.read_checkpoint(log.parent)["progress"]["frames"] > 0
+    assert [*(tmp_path / "small").iterdir()] == [log.parent]
 
 
 def test_a_run_with_other_settings_is_not_taken_for_a_jobs_own(tmp_path, monkeypatch):

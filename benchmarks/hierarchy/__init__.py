@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks.hierarchy import key_corridor, moved_goal, treasure
+from benchmarks.hierarchy import ant, key_corridor, moved_goal, treasure
 from benchmarks.hierarchy.contest import Contest, Entry
 
-CONTESTS = (key_corridor.CONTEST, treasure.CONTEST, moved_goal.CONTEST)
+CONTESTS = (ant.CONTEST, key_corridor.CONTEST, treasure.CONTEST, moved_goal.CONTEST)
 
 
 def run(jobs: int, only: str, deadline: float) -> None:

@@ -16,7 +16,7 @@ import torchrl_options as tro
 from benchmarks.digests import RESULTS
 
 FOLDER = RESULTS / "hierarchy"
-TUNING_SEEDS, SEEDS = range(100, 102), range(10)
+SEEDS = range(10)
 
 
 class Outcome(NamedTuple):
@@ -52,6 +52,8 @@ class Contest:
     recipes: Mapping[str, Contender]
     controls: Mapping[str, Contender]
     pilot: bool = False
+    seeds: range = SEEDS
+    tuning_seeds: range = range(100, 102)
 
     def __post_init__(self) -> None:
         assert len({len(each.trials) for each in self.contenders.values()}) == 1, "unequal tuning"
@@ -62,13 +64,17 @@ class Contest:
 
     def tuning_runs(self) -> Iterator["Entry"]:
         for name, contender in self.contenders.items():
-            for (index, trial), seed in product(enumerate(contender.trials), TUNING_SEEDS):
+            for (index, trial), seed in product(enumerate(contender.trials), self.tuning_seeds):
                 yield Entry(self, f"tuning/{name} {index}", name, trial, seed)
 
     def reporting_runs(self) -> Iterator["Entry"]:
         """With each contender's best trial, so tuning must have finished."""
-        for seed, name in product(SEEDS, [*self.recipes, *self.reported_controls()]):
+        for seed, name in product(self.seeds, [*self.recipes, *self.reported_controls()]):
             yield Entry(self, name, name, self.tuned(name), seed)
+
+    def is_finished(self) -> bool:
+        stages = self.tuning_runs(), self.reporting_runs()
+        return all(entry.path.exists() for stage in stages for entry in stage)
 
     def reported_controls(self) -> list[str]:
         if not self.pilot:
@@ -111,9 +117,9 @@ class Entry(NamedTuple):
             agent, curve, score = train(self.seed, Path(folder), **self.trial)
         torch.manual_seed(self.seed)
         result = {"seed": self.seed, "settings": self.trial, "score": score()}
-        if self.seed in SEEDS:
+        if reported := self.seed in self.contest.seeds:
             result["curve"] = [(frames, round(value, 2)) for frames, value in curve.items()]
-        if self.seed in SEEDS and self.contender in self.contest.recipes:
+        if reported and self.contender in self.contest.recipes:
             result["uniform"] = score(uniform=True)
             result["single"] = max(score(option=k) for k in range(agent.num_options))
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -129,8 +135,12 @@ def fit(
     tro.train(algo, env, seed=seed, run_dir=folder / "task", eval_episodes=1, **settings)
     returns = tro.read_metrics(folder / "task").get("train_return", {})
 
-    def score(**how) -> float:
-        return tro.evaluate(agents[0], tro.make_env(env, episodes), episodes, **how)["eval_return"]
+    def score(games: int = episodes, **how) -> float:
+        task = settings.get("task", {})
+        copies = tro.make_env(
+            env, games, wrappers=task.get("wrappers", ()), **task.get("options", {})
+        )
+        return tro.evaluate(agents[0], copies, games, **how)["eval_return"]
 
     return Outcome(agents[0], {spent + frames: each for frames, each in returns.items()}, score)
 

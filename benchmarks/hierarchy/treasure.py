@@ -66,6 +66,7 @@ def own_rewards(seed: int, folder: Path, lr: float, entropy: float) -> Outcome:
 
 def balanced(seed: int, folder: Path, lr: float, entropy: float) -> Outcome:
     loss = {"entropy_coeff": entropy, "target_duration": 8, "hellinger_coeff": 0.2}
+    loss |= {"hellinger_floor": None}
     return train("balanced_options", seed, folder, lr, agent={"num_options": 2}, loss=loss)
 
 

@@ -32,7 +32,7 @@ def best_control(contest: Contest) -> str:
 
 def hierarchy() -> str:
     rows = []
-    for contest in CONTESTS:
+    for contest in filter(Contest.is_finished, CONTESTS):
         control = contest.results(best_control(contest))
         rows.append([f"**{contest.name}**", f"best: {contest.best:.3g}", *[""] * 4])
         for name in contest.recipes:
@@ -58,6 +58,6 @@ def figure(*contests: Contest) -> Figure:
             name: [dict(run["curve"]) for run in contest.results(name)]
             for name in (*contest.recipes, best_control(contest))
         }
-        for contest in contests or CONTESTS
+        for contest in contests or filter(Contest.is_finished, CONTESTS)
     }
     return plot_bands(panels, "score")
