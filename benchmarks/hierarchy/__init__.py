@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.hierarchy import ant, key_corridor, moved_goal, treasure
 from benchmarks.hierarchy.contest import Contest, Entry
 
-CONTESTS = (ant.CONTEST, key_corridor.CONTEST, treasure.CONTEST, moved_goal.CONTEST)
+CONTESTS = (key_corridor.CONTEST, treasure.CONTEST, moved_goal.CONTEST, ant.CONTEST)
 
 
 def run(jobs: int, only: str, deadline: float) -> None:

@@ -96,7 +96,7 @@ class Option:
         names = (
             [f"action {k}" for k in range(actions)] if isinstance(actions, Integral) else actions
         )
-        if not names or isinstance(names, str):
+        if isinstance(names, str) or len(names) == 0:  # type: ignore[arg-type]
             raise UsageError(
                 f"Option.primitives takes the number of actions or a list of their names, and "
                 f"needs at least one. It got {actions!r}."

@@ -153,7 +153,7 @@ class ConventionalLoss(LossModule):
             if value is None and name in _SETTINGS_OF_TERMS and not name.startswith("clip_"):
                 raise UsageError(
                     f"{name} cannot become None once the loss is built. To switch a term off, "
-                    "set its weight to 0, as in loss.floor_coeff = 0."
+                    "set its weight to 0, which for the floor is floor_coeff."
                 )
             for holder, attribute in holders:
                 setattr(holder, attribute, value)

@@ -10,7 +10,11 @@ families:
     num_envs: 64
     rollout_length: 32
     loss:
-      {gamma: 0.95, target_duration: 5, hellinger_coeff: 0.2, hellinger_target: 0.8, hellinger_floor: null}
+      gamma: 0.95
+      target_duration: 5
+      hellinger_coeff: 0.2
+      hellinger_target: 0.8
+      hellinger_floor: null
     update: {minibatches: 4}
     optimizer: {lr: 2.0e-3}
   mujoco:
