@@ -65,20 +65,17 @@ def balanced_goals() -> str:
     runs, rows = digests.summaries("balanced", "flat_ppo"), []
     for index, task in enumerate(published.TASKS):
         balanced, flat = runs[task, "balanced_options"], runs[task, "ppo"]
-        rows.append(
-            [
-                task,
-                f"**{spread(balanced, 'train_return')}**",
-                by_seed(balanced, "train_return"),
-                _count_sound(balanced),
-                spread(flat, "train_return"),
-                by_seed(flat, "train_return"),
-                gain(balanced, flat),
-                cell(published.BEST_PPO[index]),
-            ]
-        )
-    headings = ["Task", "Balanced options", "By seed", "Sound options", "Our PPO", "By seed"]
-    return table([*headings, "Gain over ours", "Published PPO"], rows, names=1)
+        returns = [
+            [spread(each, "train_return"), by_seed(each, "train_return")]
+            for each in (balanced, flat)
+        ]
+        rows += [
+            [f"**{task}**", *[""] * 4],
+            ["Balanced options", *returns[0], gain(balanced, flat), _count_sound(balanced)],
+            ["Our PPO", *returns[1], "", ""],
+            ["Published PPO", cell(published.BEST_PPO[index]), *[""] * 3],
+        ]
+    return table(["Agent", "Return", "By seed", "Over our PPO", "Sound options"], rows, names=1)
 
 
 def first_tasks() -> str:

@@ -30,7 +30,7 @@ def _rows(kind: type, defaults: dict, prefix: str) -> Iterator[str]:
     for name, value in defaults.items():
         shown = "" if value in (None, [], {}) or isinstance(value, dict) else f"`{value}`"
         if re.search(rf"^ *{name}:", presets, re.MULTILINE):
-            shown = f"by preset, else {shown}" if shown else "by preset"
+            shown = f"by preset, else {shown}" if shown and name != "algorithm" else "by preset"
         section = ".*" * isinstance(value, dict)
         if name != "task":
             yield f"| `{prefix}{name}{section}` | {shown} | {meanings[name]} |"
