@@ -18,7 +18,7 @@ PUBLIC = {
     "ppo": (tro.OptionCriticLoss, PPO),
     "ppoc": (tro.OptionCriticLoss, PPO | CHOICE | {"deliberation_cost": 0.01}),
     "dac": (tro.OptionCriticLoss, PPO | CHOICE | {"double_actor": True}),
-    "balanced_options": (tro.BalancedOptionsLoss, {"clip_value": 0.2}),
+    "balanced_options": (tro.BalancedOptionsLoss, {"clip_value": 0.2, "hellinger_floor": 0.55}),
     "moc": (tro.MOCLoss, PPO | CHOICE | {"termination_margin": 0.01}),
     "ioc": (tro.OptionCriticLoss, PPO | CHOICE | {"deliberation_cost": 0.01}),
     "diayn": (tro.DIAYNLoss, {}),
