@@ -13,6 +13,7 @@ from tensordict.nn import TensorDictModule
 from torchrl_options import AgentPass, LeanCollector, OptionAgent, make_env
 from torchrl_options.analysis.statistics import option_use, use_weighted_mean
 from torchrl_options.envs.corridor import read_marker
+from torchrl_options.modules.action_distribution import pair_distances
 
 
 @torch.no_grad()
@@ -48,7 +49,7 @@ def option_probes(agent: OptionAgent, task: str) -> dict[str, float]:
     drawn = outputs.option_probs[steps["option_started"][:, 0]]
     entr = torch.special.entr
     bits = (entr(drawn.mean(0)).sum() - entr(drawn).sum(-1).mean()) / math.log(2)
-    first, second = replace(outputs.policies, loc=outputs.policies.mode()).pairs()
+    distances = pair_distances(replace(outputs.policies, loc=outputs.policies.mode()))
     use = option_use(steps["option"], agent.num_options)
-    distance = use_weighted_mean(first.hellinger(second).mean(0), use)
+    distance = use_weighted_mean(distances.mean(0), use)
     return {"state_bits": bits.item(), "hellinger_in_bounds": distance.item()}

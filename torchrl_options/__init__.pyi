@@ -18,6 +18,7 @@ from .collectors.lean import LeanCollector as LeanCollector
 from .envs.factory import make_env as make_env
 from .envs.option_env import OptionEnv as OptionEnv
 from .envs.vector import VectorEnv as VectorEnv
+from .envs.wrappers import GoalCompass as GoalCompass
 from .errors import UsageError as UsageError
 from .exporting.formats import export_agent as export_agent
 from .keys import BatchKeys as BatchKeys

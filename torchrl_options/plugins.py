@@ -12,6 +12,7 @@ from typing import Any
 from torchrl_options.errors import UsageError
 
 GIVEN = "_given_"  # marks an object that has no name to import it by
+_HARMLESS = ("modules.", "objectives.", "algorithms.", "envs.wrappers")
 
 
 def find(name: str) -> Any:
@@ -118,17 +119,13 @@ def check_trust(code: Iterable[str], trust: bool) -> None:
 
 
 def is_own_class(name: str) -> bool:
-    """Whether ``name`` is one of this library's public modules, terms or losses."""
+    """Whether ``name`` is one of this library's public modules, terms, losses or wrappers."""
     package, _, member = name.partition(".")
     own = sys.modules["torchrl_options"]
     if package != own.__name__ or member not in own.__all__:
         return False
     found = getattr(own, member)
-    return isclass(found) and found.__module__.split(".")[1] in (
-        "modules",
-        "objectives",
-        "algorithms",
-    )
+    return isclass(found) and found.__module__.partition(".")[2].startswith(_HARMLESS)
 
 
 def _text_of(thing: Any, attribute: str) -> str | None:

@@ -95,7 +95,7 @@ def test_it_cannot_be_switched_on_later():
 
 @pytest.mark.parametrize("arguments", [(1.5, 0.6), (-0.1, 0.6), (0.5, -0.3)])
 def test_it_refuses_impossible_numbers(arguments):
-    with pytest.raises(tro.UsageError, match="HellingerFloor"):
+    with pytest.raises(tro.UsageError, match=r"(?i)hellinger_?floor must be"):
         tro.HellingerFloor(2, *arguments)
 
 

@@ -7,7 +7,7 @@ from torchrl_options.algorithms.option_critic import OptionCriticLoss
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.selectors import EpsilonGreedySelector
-from torchrl_options.objectives.term_list import check_settings
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.terms import HellingerFloor, OccupancyBalance, TargetDuration, Term
 
 

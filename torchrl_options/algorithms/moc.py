@@ -4,7 +4,7 @@ from typing import Any
 
 from torchrl_options.algorithms.option_critic import OptionCriticLoss
 from torchrl_options.modules.agent import OptionAgent
-from torchrl_options.objectives.term_list import check_settings
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.terms import EveryOptionGradient, EveryOptionRegression
 
 

@@ -6,8 +6,8 @@ from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives import terms
 from torchrl_options.objectives.loss import AgentLoss
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.targets import OptionTargets
-from torchrl_options.objectives.term_list import check_settings
 
 
 class OptionCriticLoss(AgentLoss):

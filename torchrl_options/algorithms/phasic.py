@@ -7,7 +7,7 @@ from torchrl_options.algorithms.daac import check_decoupled
 from torchrl_options.algorithms.option_critic import OptionCriticLoss
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives import terms
-from torchrl_options.objectives.term_list import check_settings
+from torchrl_options.objectives.ranges import check_settings
 
 AUXILIARY = terms.Phase("auxiliary", epochs=6, every=32, keep=32)
 

@@ -103,3 +103,9 @@ class ActionDistribution(Protocol):
         Returns:
             The same kind of distribution, with those parameters.
         """
+
+
+def pair_distances(policies: ActionDistribution) -> Tensor:
+    """The Hellinger distance of each pair of options, ``[*batch, pairs]``."""
+    first, second = policies.pairs()
+    return first.hellinger(second)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError
-from torchrl_options.modules.action_distribution import ActionDistribution
+from torchrl_options.modules.action_distribution import ActionDistribution, pair_distances
 from torchrl_options.modules.given_choices import GivenPart
 from torchrl_options.modules.steady import evaluation_mode
 
@@ -67,6 +67,7 @@ class AgentPass:
         self._finished: list[str] = []
         self._policies: ActionDistribution | None = None
         self._state_value: Tensor | None = None
+        self._distances: Tensor | None = None
         self._picked: list[tuple[Any, Tensor, Any]] = []
 
     def __getitem__(self, key: NestedKey) -> Tensor:
@@ -187,8 +188,9 @@ class AgentPass:
 
     def pairwise_hellinger(self) -> Tensor:
         """The distance between each pair of options, ``[*batch, K(K-1)/2]``."""
-        first, second = self.shown_policies().pairs()
-        return first.hellinger(second)
+        if self._distances is None or not self._distances.requires_grad:
+            self._distances = pair_distances(self.shown_policies())
+        return self._distances
 
     def choice_probs(self, previous_option: Tensor, is_init: Tensor) -> Tensor:
         """Each option's probability of running here, whether kept or drawn.

@@ -11,8 +11,9 @@ from torchrl_options.errors import UsageError, check_choice
 from torchrl_options.keys import RAW_REWARD, BatchKeys
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.objectives.batch import AFTER_STEP
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.targets import OptionTargets
-from torchrl_options.objectives.term_list import TermList, check_settings
+from torchrl_options.objectives.term_list import TermList
 
 _FIXED_LAMBDAS = {"GAE": None, "TDLambda": None, "TD0": 0.0, "TD1": 1.0}
 # Assigning one of these where no part of the loss holds it would do nothing.

@@ -16,7 +16,7 @@ from torchrl_options.keys import STEPS_TO_NEXT
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
-from torchrl_options.objectives.term_list import check_settings
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.tracing import is_readable
 
 if TYPE_CHECKING:

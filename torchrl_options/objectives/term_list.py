@@ -1,18 +1,14 @@
 """A loss's terms, by name, and which of them holds each of its settings."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
 
-from torchrl_options.errors import UsageError, check_choice
+from torchrl_options.errors import check_choice
 from torchrl_options.objectives.terms import Term
 from torchrl_options.plugins import label_of
-
-_UP_TO_ONE = ("gamma", "lmbda", "hellinger_target", "hellinger_floor", "eta")
-_POSITIVE = ("clip_epsilon", "clip_value", "hellinger_target", "target_duration")
 
 
 class TermList(nn.ModuleList):
@@ -87,21 +83,3 @@ def _hand_on_phase(old: Term, new: Term) -> None:
 def own_name(term: Any) -> str:
     """The name that a term, or its class, gives itself: its ``name``, or else that of its class."""
     return getattr(term, "name", "") or re.sub(r"(?<!^)(?=[A-Z])", "_", label_of(term)).lower()
-
-
-def check_settings(**settings: Any) -> None:
-    """Raise if a setting of a built-in loss is outside its range. None is left to the caller."""
-    for name, value in settings.items():
-        if value is None or isinstance(value, Tensor):
-            continue
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            raise UsageError(f"{name} must be a finite number, got {value!r}.")
-        if name in _UP_TO_ONE and not 0 <= value <= 1:
-            raise UsageError(f"{name} must be in [0, 1], got {value}.")
-        if name in _POSITIVE and value <= 0:
-            raise UsageError(f"{name} must be positive, got {value}.")
-        if name.endswith("_coeff") and value < 0:
-            raise UsageError(
-                f"{name} must not be negative, got {value}: that would reverse its term. If you "
-                "mean that, replace the term with one of your own."
-            )

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.errors import UsageError, check_positive
-from torchrl_options.modules.action_distribution import ActionDistribution
+from torchrl_options.modules.action_distribution import pair_distances
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
+from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.terms.base import Term
 
 
@@ -88,13 +89,14 @@ class HellingerBonus(Term):
         self.target = target
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        policies, given = outputs.policies, outputs.agent.given
-        if given is not None:
-            if len(given.diverse) < 2:
-                nothing = torch.zeros_like(batch.old_value)
-                return {"loss_hellinger": nothing, "hellinger": nothing + torch.nan}
-            policies = policies.select(given.firsts.new_tensor(given.diverse))
-        distances = _distances(policies)
+        if (given := outputs.agent.given) is None:
+            distances = outputs.pairwise_hellinger()
+        elif len(given.diverse) > 1:
+            diverse = outputs.policies.select(given.firsts.new_tensor(given.diverse))
+            distances = pair_distances(diverse)
+        else:
+            nothing = torch.zeros_like(batch.old_value)
+            return {"loss_hellinger": nothing, "hellinger": nothing + torch.nan}
         bonus = distance = distances.mean(-1)
         if isinstance(self.target, Tensor) or self.target < 1:
             bonus = distances.clamp(max=self.target).mean(-1)
@@ -127,8 +129,7 @@ class HellingerFloor(Term):
     def __init__(self, num_options: int, distance: float, coeff: float = 0.6) -> None:
         super().__init__(coeff)
         check_positive("The coeff of HellingerFloor", coeff)
-        if not 0 <= distance <= 1:
-            raise UsageError(f"The distance of HellingerFloor must be in [0, 1], got {distance}.")
+        check_settings(hellinger_floor=distance)
         self.num_options, self.distance = num_options, distance
         self.register_buffer("weight", torch.zeros(()))
         self.register_buffer("pair_weights", functional.pair_weights(torch.ones(num_options)))
@@ -141,7 +142,7 @@ class HellingerFloor(Term):
             )
 
     def remember(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        return {"floor_distances": _distances(outputs.policies)}
+        return {"floor_distances": outputs.pairwise_hellinger()}
 
     def prepare(self, rollout: Batch, cut: Tensor) -> None:
         running = functional.one_hot(rollout.option, self.num_options).to(self.weight)
@@ -151,16 +152,10 @@ class HellingerFloor(Term):
         self.weight.copy_(wanted.clamp(min=0).clamp(max=self.coeff))
 
     def forward(self, outputs: AgentPass, batch: Batch) -> dict[str, Tensor]:
-        distances = _distances(outputs.policies).clamp(max=self.FAR_ENOUGH)
+        distances = outputs.pairwise_hellinger().clamp(max=self.FAR_ENOUGH)
         # A product and a copy, since the next rollout overwrites both buffers.
         bonus = (self.weight * self.pair_weights * distances).sum(-1)
         return {"loss_floor": -bonus, "floor_weight": self.weight.clone().expand_as(bonus)}
-
-
-def _distances(policies: ActionDistribution) -> Tensor:
-    """The Hellinger distance of each pair of options, ``[*batch, pairs]``."""
-    first, second = policies.pairs()
-    return first.hellinger(second)
 
 
 def of_learned_policies(batch: Batch, entries: dict[str, Tensor]) -> dict[str, Tensor]:
