@@ -11,7 +11,7 @@ from torchrl_options import load_agent, read_metrics
 from torchrl_options.files import write_text
 
 RESULTS = Path(__file__).parent / "results"
-CURVES = ("train_return", "eval_return", "discriminator_accuracy")
+CURVES = ("train_return", "eval_return")
 CURVE_POINTS = 60
 
 

@@ -164,7 +164,8 @@ def main() -> None:
     machine = [f"device={arguments.device}", f"threads={arguments.threads}"]
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"no experiment {unknown.pop()}; choose from {', '.join(NAMES)}")
-    names = arguments.names or NAMES
+    on_cpu = arguments.device == "cpu"  # where Procgen would take weeks
+    names = arguments.names or [name for name in NAMES if not (on_cpu and name == "procgen")]
     jobs = [(name, job) for name in names for job in EXPERIMENTS.get(name, ())]
     jobs = [(name, job) for name, job in jobs if re.search(arguments.only, job.name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -17,6 +17,7 @@ from benchmarks import rooms
 from benchmarks.digests import RESULTS
 from examples import hallway_options as hallways
 from examples import mixed_options, option_env_taxi
+from torchrl_options.files import write_text
 
 FOLDER = RESULTS / "own_options"
 GOALS = {"in a hallway": (7, 9), "in a room": (9, 9)}  # the two of Sutton, Precup and Singh
@@ -129,16 +130,14 @@ def load(name: str) -> list[dict]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("names", nargs="*", choices=[each.__name__ for each in EXPERIMENTS])
     names = parser.parse_args().names
     torch.set_num_threads(1)
     for experiment, count in EXPERIMENTS.items():
         for index in range(count) if experiment.__name__ in names or not names else ():
             path = FOLDER / experiment.__name__ / f"{index:02}.json"
             if not path.exists():
-                result = experiment(index)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(json.dumps(result) + "\n")
+                write_text(path, json.dumps(experiment(index)) + "\n")
 
 
 if __name__ == "__main__":

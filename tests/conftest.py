@@ -55,6 +55,13 @@ def seeded():
 
 
 @pytest.fixture
+def short_samples(monkeypatch):
+    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 40)
+    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
+    monkeypatch.setattr("torchrl_options.cli.commands.VIDEO_STEPS", 12)
+
+
+@pytest.fixture
 def float64():
     torch.set_default_dtype(torch.float64)
     yield

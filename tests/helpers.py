@@ -1,3 +1,4 @@
+import csv
 from copy import deepcopy
 
 import torch
@@ -48,3 +49,8 @@ def learner_of(config, env, agent, ranks=None):
     with torch.random.fork_rng(devices=[]):
         example = LeanCollector(env, deepcopy(agent), 2 * env.batch_size[0]).rollout()
     return build_learner(config, loss, example)
+
+
+def read_table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,6 +1,5 @@
 import json
 import math
-import signal
 import subprocess
 import sys
 from multiprocessing.process import BaseProcess
@@ -115,8 +114,10 @@ def test_a_signal_saves_the_present_run_and_starts_no_other(tmp_path):
     script = ENDLESS.format(folder=str(tmp_path))
     with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
         log = tmp_path / "small/a2c-FourRooms-0/metrics.csv"
-        wait_for(lambda: log.exists() and "train_return" in log.read_text())
-        process.send_signal(signal.SIGTERM)
+        try:
+            wait_for(lambda: log.exists() and "train_return" in log.read_text())
+        finally:
+            process.terminate()
     assert checkpoints.read_checkpoint(log.parent)["progress"]["frames"] > 0
     assert [*(tmp_path / "small").iterdir()] == [log.parent]
 

@@ -69,6 +69,11 @@ def key_path(key: NestedKey) -> tuple:
     return (key,) if isinstance(key, str) else key
 
 
+def dotted(key: NestedKey) -> str:
+    """A key as one name, such as ``goal.position``."""
+    return ".".join(key_path(key))
+
+
 # Written under "next" by the environments of ``make_env``.
 RAW_RETURN = "raw_return"  # float [*batch, 1]; the game's score so far, unclipped and unscaled
 RAW_REWARD = "raw_reward"  # float [*batch, 1]; the step's reward, likewise

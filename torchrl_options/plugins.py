@@ -90,7 +90,7 @@ def describe(value: Any) -> Any:
         return fspath(value)
     if isinstance(value, dict):
         return {str(name): describe(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return list(map(describe, value))
     if isinstance(value, partial) and (name := name_of(value.func)) is not None:
         arguments = describe(value.keywords | ({"_args_": value.args} if value.args else {}))

@@ -1,7 +1,6 @@
 """Options against tuned flat controls: python -m benchmarks.experiments hierarchy"""
 
 import multiprocessing
-import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,7 +19,7 @@ def run(jobs: int, only: str, deadline: float) -> None:
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         for contest in CONTESTS:
             for stage in (Contest.tuning_runs, Contest.reporting_runs):
-                wanted = [entry for entry in stage(contest) if re.search(only, str(entry.path))]
+                wanted = [entry for entry in stage(contest) if entry.matches(only)]
                 list(pool.map(partial(_run_if_due, deadline), wanted))
                 if not all(entry.path.exists() for entry in stage(contest)):
                     break

@@ -14,6 +14,7 @@ import torch
 
 import torchrl_options as tro
 from benchmarks.digests import RESULTS
+from torchrl_options.files import write_text
 
 FOLDER = RESULTS / "hierarchy"
 SEEDS = range(10)
@@ -110,6 +111,9 @@ class Entry(NamedTuple):
     def path(self) -> Path:
         return self.contest.path(self.label) / f"{self.seed}.json"
 
+    def matches(self, pattern: str) -> bool:
+        return re.search(pattern, str(self.path.relative_to(FOLDER))) is not None
+
     def run(self) -> None:
         torch.set_num_threads(1)
         train = self.contest.contenders[self.contender].train
@@ -122,8 +126,7 @@ class Entry(NamedTuple):
         if reported and self.contender in self.contest.recipes:
             result["uniform"] = score(uniform=True)
             result["single"] = max(score(option=k) for k in range(agent.num_options))
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(json.dumps(result) + "\n")
+        write_text(self.path, json.dumps(result) + "\n")
 
 
 def fit(

@@ -51,13 +51,13 @@ def hierarchy() -> str:
     return table(headings, rows, names=1)
 
 
-def figure(*contests: Contest) -> Figure:
+def figure() -> Figure:
     """Each recipe's training curve, and the best control's."""
     panels = {
         contest.name: {
             name: [dict(run["curve"]) for run in contest.results(name)]
             for name in (*contest.recipes, best_control(contest))
         }
-        for contest in contests or filter(Contest.is_finished, CONTESTS)
+        for contest in filter(Contest.is_finished, CONTESTS)
     }
     return plot_bands(panels, "score")

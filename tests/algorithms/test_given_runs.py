@@ -1,6 +1,5 @@
 """Agents with given options in runs: settings, saving, resuming, reports and reuse."""
 
-import csv
 import shutil
 from functools import partial
 
@@ -10,6 +9,7 @@ from torch.testing import assert_close
 
 import torchrl_options as tro
 from tests.algorithms.test_discovery import Plane
+from tests.helpers import read_table
 from torchrl_options import Option
 from torchrl_options.cli.main import main
 
@@ -77,16 +77,14 @@ agent:
     assert main(["evaluate", str(tmp_path / "whole"), "episodes=2", "uniform=true", "--trust"]) == 0
 
 
-def test_the_report_names_the_options_as_text(tmp_path, monkeypatch):
-    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 40)
-    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
+def test_the_report_names_the_options_as_text(tmp_path, short_samples):
     env = tro.make_env("FourRooms", 6)
     options = [Option(0, 3, in_top_half, name="$\\up$ <b>"), Option(name="free")]
     agent = tro.make_agent(env.observation_spec, env.action_spec, options=options)
     page = tro.write_report(agent, env, tmp_path / "report.html").read_text()
     assert "$\\up$ &lt;b&gt;" in page
-    with (tmp_path / "report/choice.csv").open() as table:
-        games = {row["options chosen by"]: row["games"] for row in csv.DictReader(table)}
+    table = read_table(tmp_path / "report/choice.csv")
+    games = {row["options chosen by"]: row["games"] for row in table}
     assert games["its own selector"] == games["a uniform selector"] == "8"
 
 
@@ -169,6 +167,19 @@ def test_a_run_that_starts_from_another_takes_its_given_agents_as_they_were(
     shutil.rmtree(walker)
     tro.train(**{source: tmp_path / "a"}, seed=1, run_dir=tmp_path / "b")
     assert_close(*(tro.load_agent(tmp_path / name).given.policies.state_dict() for name in "ab"))
+
+
+def test_options_given_at_the_start_outlast_a_resume_without_checkpoints(walker, tmp_path):
+    tro.train("oc", **ROOMS, seed=1, total_frames=64, run_dir=tmp_path / "other")
+    first, second = ([{"policy": str(tmp_path / n)}, {}] for n in ("walker", "other"))
+    tro.train("dac", **ROOMS, agent={"options": first}, total_frames=32, run_dir=tmp_path / "a")
+    tro.train(init_from=tmp_path / "a", agent={"options": second}, run_dir=tmp_path / "b")
+    whole = tro.load_agent(tmp_path / "b").state_dict()
+    shutil.rmtree(tmp_path / "b/checkpoints")
+    for name in ("summary.json", "metrics.csv"):
+        (tmp_path / "b" / name).unlink()
+    tro.train(resume=tmp_path / "b")
+    assert_close(tro.load_agent(tmp_path / "b").state_dict(), whole)
 
 
 @pytest.mark.cuda

@@ -54,3 +54,10 @@ def test_a_tasks_presets_hold_however_it_is_named(tmp_path, env):
     (tmp_path / "mine.yaml").write_text("{extends: ppo, tasks: {Swimmer-v5: {seed: 7}}}")
     config = compose_config(f"algo={tmp_path / 'mine.yaml'}", f"env={env}")
     assert (config.loss["gamma"], config.seed) == (0.9999, 7)
+
+
+@pytest.mark.parametrize("section", ["tasks: [hopper]", "families: [mujoco]"])
+def test_a_list_of_tasks_or_families_is_refused(tmp_path, section):
+    (path := tmp_path / "mine.yaml").write_text(f"extends: ppo\n{section}")
+    with pytest.raises(tro.UsageError, match="<name>: <its settings>"):
+        compose_config(f"algo={path}")

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from torchrl_options.analysis import statistics
+from torchrl_options.functional import explained_variance
 
 # Two episodes: options 0 0 1 1 1, with option 1 drawn twice in a row; then 1 1 2.
 OPTION = torch.tensor([0, 0, 1, 1, 1, 1, 1, 2])
@@ -26,7 +27,7 @@ def test_an_idle_option_adds_nothing_to_the_weighted_distance(use, expected):
 
 def test_explained_variance():
     target = torch.tensor([1.0, 2.0, 3.0])
-    fits = [statistics.explained_variance(p, target) for p in (target + 5, target / 2, target * 0)]
+    fits = [explained_variance(p, target) for p in (target + 5, target / 2, target * 0)]
     assert fits == pytest.approx([1.0, 0.75, 0.0])
 
 

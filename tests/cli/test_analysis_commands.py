@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import re
@@ -12,23 +11,19 @@ import pytest
 from matplotlib.colors import to_rgb
 from torch.testing import assert_close
 
+from tests.helpers import read_table
+from tests.runs.helpers import SMALL
 from torchrl_options import load_agent
 from torchrl_options.analysis.style import color
 from torchrl_options.cli.commands import describe
 from torchrl_options.cli.main import main
 
-SMALL = ["num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "eval_episodes=2"]
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & <b>$x$"
 COMMON = {"run", "returns", "diagnostics", "policies"}
 OPTIONS = {"use_over_training", "use", "switches", "distances", "features", "forced", "timeline"}
 OPTIONS |= {"choice"}
 
-
-@pytest.fixture(autouse=True)
-def short_samples(monkeypatch):
-    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 40)
-    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
-    monkeypatch.setattr("torchrl_options.cli.commands.VIDEO_STEPS", 12)
+pytestmark = pytest.mark.usefixtures("short_samples")
 
 
 def train(run_dir, *overrides):
@@ -38,11 +33,6 @@ def train(run_dir, *overrides):
 
 def section_names(page):
     return set(re.findall(r'<section id="(\w+)"', page.read_text()))
-
-
-def read_table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize(

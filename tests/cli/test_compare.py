@@ -1,6 +1,5 @@
 """What ``compare`` writes for a paper."""
 
-import csv
 import json
 import shutil
 from xml.etree import ElementTree
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 import torchrl_options as tro
+from tests.helpers import read_table
 from tests.runs.helpers import SMALL
 from torchrl_options.cli.main import main
 
@@ -21,10 +21,6 @@ def runs(tmp_path_factory):
     return folder
 
 
-def rows(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
-
-
 def test_one_command_writes_figures_a_table_and_the_curves_of_a_metric(runs, tmp_path):
     outs = [f"out={tmp_path}/paper/a.{kind}" for kind in ("pdf", "svg", "tex", "csv", "html")]
     assert main(["compare", str(runs), "metric=loss_critic", *outs]) == 0
@@ -35,7 +31,7 @@ def test_one_command_writes_figures_a_table_and_the_curves_of_a_metric(runs, tmp
     assert {"metric.pdf", "metric.svg", "scores.pdf"} < {p.name for p in (paper / "a").iterdir()}
 
     logged = [tro.read_metrics(each)["loss_critic"] for each in runs.glob("*adam*")]
-    curve = [row for row in rows(paper / "a.csv") if "adam" in row["runs"]]
+    curve = [row for row in read_table(paper / "a.csv") if "adam" in row["runs"]]
     assert [(row["frames"], row["seeds"]) for row in curve] == [
         ("32", "2"),
         ("64", "2"),
@@ -43,7 +39,7 @@ def test_one_command_writes_figures_a_table_and_the_curves_of_a_metric(runs, tmp
     ]
     means = np.mean([list(each.values()) for each in logged], 0)
     assert [float(row["mean"]) for row in curve] == pytest.approx(means)
-    table = {row["runs"]: row for row in rows(paper / "a/scores.csv")}
+    table = {row["runs"]: row for row in read_table(paper / "a/scores.csv")}
     adam = "a2c optimizer.name=adam"
     assert set(table) == {adam, "a2c optimizer._target_=torch.optim.SGD"}
     assert float(table[adam]["mean"]) == pytest.approx(means[-1])
@@ -53,7 +49,7 @@ def test_a_metric_without_a_curve_gives_its_scores(runs, tmp_path):
     outs = [f"out={tmp_path}/a.{kind}" for kind in ("svg", "csv")]
     assert main(["compare", str(runs), "metric=eval_length", *outs]) == 0
     lengths = [json.loads(p.read_text())["eval_length"] for p in runs.glob("*adam*/summary.json")]
-    assert float(rows(tmp_path / "a.csv")[0]["mean"]) == np.mean(lengths)
+    assert float(read_table(tmp_path / "a.csv")[0]["mean"]) == np.mean(lengths)
     assert "eval_length, interquartile mean" in (tmp_path / "a.svg").read_text()
 
 
@@ -69,11 +65,15 @@ def test_linked_runs_count_and_a_dead_link_is_named(runs, tmp_path, capsys):
     assert "gone, a link that leads nowhere" in printed.err
 
 
-def test_seeds_that_start_from_their_own_seeds_run_form_one_group(runs, tmp_path, capsys):
+@pytest.mark.parametrize("as_option", [False, True])
+def test_seeds_that_draw_on_their_own_seeds_run_form_one_group(runs, tmp_path, capsys, as_option):
     for source in runs.glob("*adam*"):
         path = shutil.copytree(source, tmp_path / source.name) / "config.json"
         record = json.loads(path.read_text())
-        record["config"]["init_from"] = str(source)
+        if as_option:
+            record["config"]["agent"]["options"] = [{"policy": str(source), "termination": 2}]
+        else:
+            record["config"]["init_from"] = str(source)
         path.write_text(json.dumps(record))
     assert main(["compare", str(tmp_path), f"out={tmp_path / 'a.tex'}"]) == 0
     assert "2 runs in 1 groups\n" in capsys.readouterr().out

@@ -1,6 +1,5 @@
 """Sweeps that are repeated, fail or search; and settings that are saved and given back."""
 
-import csv
 import json
 import signal
 
@@ -8,6 +7,7 @@ import pytest
 import yaml
 
 import torchrl_options as tro
+from tests.helpers import read_table
 from tests.runs.helpers import SMALL
 from torchrl_options.cli.main import main
 from torchrl_options.cli.sweeps import compose_config, plan_jobs
@@ -26,7 +26,7 @@ def summaries(folder):
 
 
 def trials(folder):
-    return list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))
+    return read_table(folder / "trials.csv")
 
 
 def test_a_sweep_finds_its_runs_however_it_is_repeated(tmp_path):

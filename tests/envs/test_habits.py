@@ -176,7 +176,7 @@ def test_a_seed_covers_the_global_generators_and_the_spaces(backend):
 
 def test_a_task_leaves_the_callers_random_numbers_alone():
     def states():
-        return random.getstate(), np.random.get_state()[1:3][1], torch.get_rng_state().tolist()  # noqa: NPY002
+        return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()  # noqa: NPY002
 
     before = states()
     env = tro.make_env("Global-v0", 2)

@@ -84,13 +84,13 @@ def original_step(agent, step, monkeypatch):
 
 
 def play(agent, exported, interface, envs, monkeypatch):
-    """Each side carries its own state. Return the options, and the actions' largest error."""
+    """Each side carries its own state. Return the options."""
     rows, (observation, _) = envs.num_envs, envs.reset(seed=0)
     theirs = agent.initial_state(rows)
     ours = {
         k: torch.zeros(rows, *shape, dtype=kind) for k, (shape, kind) in interface.inputs.items()
     }
-    first, episodes, options, error = np.ones(rows, bool), np.zeros(rows), [], 0.0
+    first, episodes, options = np.ones(rows, bool), np.zeros(rows), []
     while episodes.min() < 2:
         given = named(observation) | {"is_init": torch.tensor(first)[:, None]}
         if "observation.action_mask" in given:
@@ -100,13 +100,12 @@ def play(agent, exported, interface, envs, monkeypatch):
         ours |= {name: value.to(interface.inputs[name][1]) for name, value in given.items()}
         outputs = exported(ours | noise)
         assert_close(outputs, {k: theirs[tuple(k.split("."))] for k in outputs}, atol=1e-4, rtol=0)
-        error = max(error, (outputs["action"] - theirs["action"]).abs().max().item())
         options.append(outputs["option"])
         ours |= {k.removeprefix("next."): v for k, v in outputs.items() if k.startswith("next.")}
         theirs = theirs["next"].clone()
         observation, _, ended, cut, _ = envs.step(outputs["action"].numpy())
         episodes += (first := ended | cut)
-    return torch.stack(options), error
+    return torch.stack(options)
 
 
 @pytest.mark.parametrize(("case", "suffix"), [*((case, "onnx") for case in CASES), ("lstm", "pt2")])
@@ -120,8 +119,7 @@ def test_an_exported_agent_plays_whole_episodes_as_the_original(
     for rows in (1, 5):
         make = [lambda: gymnasium.make(task, disable_env_checker=True, **options)] * rows
         envs = gymnasium.vector.SyncVectorEnv(make, autoreset_mode="SameStep")
-        used, error = play(agent, opened(path), interface, envs, monkeypatch)
-        print(f"{case}, {rows} envs: {len(used)} steps, actions differ by {error:.1e} at most")
+        used = play(agent, opened(path), interface, envs, monkeypatch)
     assert len(used.unique()) > 1 or agent.num_options == 1
 
 
@@ -217,4 +215,4 @@ def test_options_that_are_functions_or_agents_export_with_their_state(tmp_path, 
     interface = export_agent(agent, path := tmp_path / "agent.onnx")
     make = [lambda: gymnasium.make("Pendulum-v1")] * 4
     envs = gymnasium.vector.SyncVectorEnv(make, autoreset_mode="SameStep")
-    assert len(play(agent, opened(path), interface, envs, monkeypatch)[0].unique()) == 3
+    assert len(play(agent, opened(path), interface, envs, monkeypatch).unique()) == 3

@@ -11,6 +11,7 @@ from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torch.testing import assert_close
 from torchrl.collectors import Collector, MultiSyncCollector
+from torchrl.data import Binary
 from torchrl.envs import GymEnv, StepCounter
 from torchrl.modules import GRUModule, QValueActor
 
@@ -218,3 +219,37 @@ def test_an_agent_that_is_stepped_by_hand_says_where_to_start(step):
     step["observation"] = torch.zeros(4)
     with pytest.raises(tro.UsageError, match=r"agent\.initial_state\(\)"):
         agent(step)
+
+
+def test_one_function_cannot_change_what_another_sees():
+    def meddles(td):
+        return td["observation"].zero_()[:, 0] > 0
+
+    _, batch = play("CartPole-v1", [Option(lean, meddles), Option(lean, 3)])
+    assert_close(batch["action"], (batch["observation"][..., 2] > 0).long())
+
+
+@pytest.mark.parametrize(
+    "actions", [[torch.tensor([0, 1])] * 2, [np.int64(1), np.int64(1)], [1, 1]]
+)
+def test_repeated_fixed_actions_before_an_agent_survive_saving(actions, tmp_path):
+    env = tro.make_env("CartPole-v1", 2)
+    inner = scramble(tro.make_agent(env.observation_spec, env.action_spec))
+    agent = agent_for(env, [*(Option(each, range(2, 4)) for each in actions), Option(inner, 2)])
+    loaded = tro.load_agent(tro.save_agent(agent, tmp_path / "agent.torchrl"))
+    assert_close(loaded.state_dict(), agent.state_dict())
+
+
+def test_a_one_hot_action_starts_only_where_the_mask_allows_it():
+    _, batch = play("Taxi-v4", [Option(row.tolist(), 1) for row in torch.eye(6).long()])
+    assert batch["action_mask"].gather(-1, batch["action"][..., None]).all()
+
+
+def test_the_option_mask_does_not_reach_a_given_agent():
+    env = tro.make_env("CartPole-v1", 4)
+    inner = tro.make_agent(env.observation_spec, env.action_spec, num_options=3)
+    spec = env.observation_spec.clone().set("option_mask", Binary(2, (4, 2), dtype=torch.bool))
+    agent = tro.make_agent(spec, env.action_spec, options=[Option(0, 1), Option(inner, 1)])
+    step = agent.initial_state(4).update(env.reset())
+    step["option_mask"] = torch.tensor([[False, True]] * 4)
+    assert agent(step)["option"].tolist() == [1] * 4

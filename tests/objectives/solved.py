@@ -17,7 +17,6 @@ class Solved:
     """A random MDP, and a tabular agent whose critic holds the true option values."""
 
     def __init__(self, cost):
-        self.cost = cost
         self.transition = torch.randn(STATES, ACTIONS, STATES + 1).softmax(-1)
         self.reward = torch.randn(STATES, ACTIONS)
         self.start = torch.randn(STATES).softmax(-1)

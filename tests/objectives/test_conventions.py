@@ -132,3 +132,11 @@ def test_compact_batches_give_the_full_ones_one_step_targets_wherever_they_can()
     assert ("next", "observation") not in compact.keys(True)
     assert known[:, :-1].equal(~full["next", "truncated"][:, :-1, 0])
     assert_close(compact["value_target"][known], full["value_target"][known])
+
+
+def test_an_assignment_is_checked_as_an_argument_is():
+    agent, _ = agent_and_rollout(selector="softmax", shared_encoder=False)
+    with pytest.raises(tro.UsageError, match="must be 0"):
+        tro.OptionCriticLoss(agent, double_actor=True).deliberation_cost = 0.1
+    with pytest.raises(tro.UsageError, match="cannot become None"):
+        tro.DVACLoss(agent).value_coeff = None

@@ -1,5 +1,6 @@
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -7,6 +8,7 @@ import torchrl_options as tro
 from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.runs.loop import train
 
+FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = ("num_envs=2", "rollout_length=16", "total_frames=96", "log_every=32", "eval_episodes=2")
 
 
@@ -19,8 +21,8 @@ def weights(run_dir):
     return tro.load_agent(run_dir).state_dict()
 
 
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
+def wait_for(condition):
+    deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.002)

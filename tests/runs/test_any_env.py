@@ -1,7 +1,5 @@
 """The whole workflow from Python, on envs that are not ours."""
 
-import csv
-
 import gymnasium
 import pytest
 import torch
@@ -19,6 +17,7 @@ from torchrl.envs import (
 )
 
 import torchrl_options as tro
+from tests.helpers import read_table
 from torchrl_options.envs.transform_state import has_empty_statistics
 
 SIZES = {"rollout_length": 16, "total_frames": 64, "log_every": 32, "eval_episodes": 2}
@@ -97,7 +96,7 @@ def test_a_report_draws_the_two_entries_that_are_named(tmp_path):
     env = pendulum()
     agent = tro.make_agent(env.observation_spec, env.full_action_spec, in_keys=["th", "thdot"])
     tro.write_report(agent, env, tmp_path / "page.html", position=["th", "step_count"])
-    rows = list(csv.DictReader((tmp_path / "page/places.csv").read_text().splitlines()))
+    rows = read_table(tmp_path / "page/places.csv")
     assert [float(row["y"]) for row in rows[:8]] == [0, 1, 2, 3, 4, 5, 0, 1]
     starts = [row for row in rows if float(row["y"]) == 0]
     assert {row["ended option"] for row in starts} == {"-1"}

@@ -14,13 +14,11 @@ from tensordict import NonTensorData, TensorDict
 from torch.testing import assert_close
 
 import torchrl_options as tro
-from tests.runs.helpers import SMALL, run, weights
+from tests.runs.helpers import FIXTURES, SMALL, run, weights
 from torchrl_options.cli.main import main
 from torchrl_options.runs import checkpoints, folder
 from torchrl_options.runs.loop import Interrupted
 from torchrl_options.training.learner import Learner
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def test_a_signal_saves_and_resuming_repeats_no_metric(tmp_path, monkeypatch):
@@ -154,11 +152,12 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, damage):
     assert (tmp_path / "metrics.csv").read_bytes() == metrics
 
 
+def no_space(*_, **__):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 @pytest.mark.parametrize("noticed", ["before", "while writing"])
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, capsys, noticed):
-    def no_space(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     run(tmp_path)
     with monkeypatch.context() as full:
         if noticed == "before":
@@ -182,9 +181,6 @@ def test_a_copy_that_the_user_keeps_is_neither_read_nor_deleted(tmp_path):
 
 
 def test_a_fault_of_the_machine_is_not_taken_for_damage(tmp_path, monkeypatch):
-    def no_space(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     run(tmp_path, "checkpoint_every=32")
     before = sorted(tmp_path.rglob("*"))
     monkeypatch.setattr("tempfile.mkdtemp", no_space)
@@ -227,7 +223,7 @@ def test_a_pickle_in_a_run_folder_is_never_loaded(tmp_path, place):
     try:
         tro.load_agent(run_dir)
     except tro.UsageError:
-        assert not mark.exists()
+        pass
     else:
         assert place == "beside"
     assert not mark.exists()

@@ -12,11 +12,10 @@ from pathlib import Path
 import pytest
 
 import torchrl_options as tro
-from tests.runs.helpers import SMALL, run
+from tests.runs.helpers import FIXTURES, SMALL, run
 from torchrl_options.cli.main import main
 from torchrl_options.cli.sweeps import compose_config
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from torchrl_options.runs import loggers
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +133,7 @@ def test_wandb_gets_the_settings_and_one_run_but_nothing_of_the_machine(run_dir,
     sent = b"".join(record.read_bytes() for record in records)
     assert b"0.9321" in sent
     assert b"mine.yaml" in sent
+    assert b"train_return" in sent
     host = chr(len(socket.gethostname())) + socket.gethostname()  # as protobuf writes text
     for private in (run_dir.parent, sys.prefix, Path.cwd(), host, "matplotlib=="):
         assert str(private).encode() not in sent
@@ -148,3 +148,10 @@ def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, code):
     with pytest.raises(tro.UsageError, match="file system with locks"):
         run(tmp_path)
     assert not (tmp_path / "config.json").exists()
+
+
+def test_wandb_gets_only_the_last_part_of_an_options_relative_path(tmp_path, monkeypatch):
+    monkeypatch.setattr(loggers, "WandbLogger", lambda *_, config, **__: config)
+    config = compose_config("logger=wandb")
+    config.agent["options"] = [{"policy": "runs/private/skills"}]
+    assert loggers.open_logger(config, tmp_path, "id")["agent"]["options"] == [{"policy": "skills"}]

@@ -39,7 +39,7 @@ def test_every_algorithm_leaves_a_complete_run(tmp_path, algo, env):
 
 @pytest.mark.parametrize("game", PROCGEN_GAMES)
 def test_every_procgen_game_trains(tmp_path, game, monkeypatch):
-    # Some games run for thousands of steps, so only one of them is evaluated, in the next test.
+    # Some games run for thousands of steps, so only one of them is evaluated, by IDAAC's test.
     monkeypatch.setattr("torchrl_options.runs.loop.Run._finish", lambda run, games: {})
     difficulty = ["easy", "hard"][PROCGEN_GAMES.index(game) % 2]
     small = ("agent.width=0.25", "update.minibatches=1", f"task.options.difficulty={difficulty}")
@@ -123,14 +123,6 @@ def test_tensorboard_gets_the_same_metrics(tmp_path):
     logged = EventAccumulator(str(events)).Reload().Scalars("hellinger")
     expected = tro.read_metrics(tmp_path)["hellinger"]
     assert {event.step: event.value for event in logged} == pytest.approx(expected, rel=1e-4)
-
-
-def test_wandb_gets_the_metrics_offline(tmp_path, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    run(tmp_path, "logger=wandb")
-    (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    assert b"option_duration" in record.read_bytes()
 
 
 @pytest.mark.cuda

@@ -1,6 +1,5 @@
 """People's tasks, from training to a loaded agent and a report."""
 
-import csv
 import json
 import tempfile
 from pathlib import Path
@@ -19,6 +18,7 @@ from torchrl.envs import GymEnv
 from torchrl.modules import get_env_transforms_from_module
 
 import torchrl_options as tro
+from tests.helpers import read_table
 from tests.runs.helpers import SMALL, run, weights
 from tests.tasks import OpensOnce, Scripted
 from torchrl_options.analysis.evaluation import acting
@@ -152,12 +152,6 @@ def test_options_that_move_to_other_bounds_take_those(tmp_path):
     assert (policy.bounds.tolist(), policy.units.tolist()) == ([[16], [28]], [[22], [6]])
 
 
-@pytest.fixture
-def short_samples(monkeypatch):
-    monkeypatch.setattr("torchrl_options.analysis.report.SAMPLE_STEPS", 40)
-    monkeypatch.setattr("torchrl_options.analysis.report.FORCED_STEPS", 32)
-
-
 def train(run_dir, *words):
     return main(["train", *SMALL, f"run_dir={run_dir}", *words])
 
@@ -179,8 +173,7 @@ def test_a_simulator_that_opens_once_is_trained_evaluated_and_reported(
 
 def test_nothing_in_info_stops_a_run_or_its_report(tmp_path, short_samples):
     assert train(tmp_path, "env=tests.tasks:Chatty-v0", "--report") == 0
-    with (tmp_path / "report/reward_components.csv").open() as file:
-        row = next(csv.DictReader(file))
+    row = read_table(tmp_path / "report/reward_components.csv")[0]
     assert set(row) == {"option", "reward_wild", "reward_mixed", "reward_rare"}
     assert (float(row["reward_mixed"]), float(row["reward_rare"])) == (1, 2)
     assert 1 < float(row["reward_wild"]) < 2

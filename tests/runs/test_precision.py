@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import torchrl_options as tro
 from tests.runs.helpers import run
 from torchrl_options.cli.sweeps import compose_config
 from torchrl_options.runs.build import build_agent
@@ -38,5 +39,5 @@ def test_emulated_bfloat16_comes_with_a_warning(monkeypatch):
 
 def test_a_run_resumes_in_another_precision(tmp_path):
     run(tmp_path)
-    config = compose_config(f"resume={tmp_path}", "total_frames=200", "precision=float32")
-    assert config.precision == "float32"
+    assert tro.train(resume=tmp_path, total_frames=128, precision="float32")["frames"] == 128
+    assert compose_config(f"resume={tmp_path}").precision == "float32"

@@ -95,9 +95,11 @@ def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(
 
 def test_a_signal_to_every_process_of_torchrun_saves(tmp_path):
     with torchrun(*TRAIN, *ENDLESS.split(), "device=cpu", f"run_dir={tmp_path}") as job:
-        wait_for(lambda: logged_frames(tmp_path))
-        for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children()]:
-            process.terminate()
+        try:
+            wait_for(lambda: logged_frames(tmp_path))
+        finally:
+            for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children()]:
+                process.terminate()
         job.wait(timeout=60)
     assert saved_frames(tmp_path) == logged_frames(tmp_path)
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,12 +10,12 @@ from tensordict import TensorDict
 from torch.testing import assert_close
 
 import torchrl_options as tro
+from tests.runs.helpers import FIXTURES
 from torchrl_options.analysis.evaluation import acting
 from torchrl_options.cli.main import main
 from torchrl_options.runs import checkpoints
 from torchrl_options.runs.compose import stored_config
 
-FIXTURES = Path(__file__).parent / "fixtures"
 KINDS = ["bounds", "tuple", "pictured", "grey", "rooms", "pooled_lake", "pooled_ant"]
 
 

@@ -126,3 +126,9 @@ def test_it_refuses_code_that_a_graph_would_freeze():
     agent.encoder.register_forward_hook(lambda *_: print("called"))
     with pytest.raises(tro.UsageError, match="more than torch"):
         tro.accelerate(tro.OptionCriticLoss(agent))
+
+
+def test_exporting_an_accelerated_agent_compiles_nothing(tmp_path, monkeypatch):
+    monkeypatch.delattr(torch._inductor, "standalone_compile")
+    loss = tro.accelerate(tro.OptionCriticLoss(agent_and_rollout("Pendulum-v1")[0]))
+    assert "action" in tro.export_agent(loss.agent, tmp_path / "agent.pt2").outputs

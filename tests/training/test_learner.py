@@ -5,7 +5,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
-from tests.helpers import learner_of
+from tests.helpers import learner_of, total
 from torchrl_options import LeanCollector, UsageError, make_agent, make_env
 from torchrl_options.cli.sweeps import compose_config
 
@@ -71,7 +71,7 @@ def test_a_separate_critic_steps_as_its_own_torch_optimiser_would(separate, floa
     rollout = collector.rollout()
     learner.update(rollout.clone(), 0.0)
 
-    sum(term for name, term in reference(rollout).items() if name.startswith("loss_")).backward()
+    total(reference(rollout)).backward()
     for parameters, lr, limit in groups:
         torch.nn.utils.clip_grad_norm_(parameters, limit)
         torch.optim.RMSprop(parameters, lr, eps=1e-5).step()

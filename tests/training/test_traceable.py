@@ -14,6 +14,7 @@ import torchrl_options as tro
 from tests import extensions
 from tests.helpers import agent_and_rollout
 from torchrl_options.training import compilation
+from torchrl_options.training.attributes import Attributes
 from torchrl_options.training.traceable import Reach, why_untraceable
 
 GAIN, SETTINGS, TABLE = 2.0, SimpleNamespace(gain=2.0), torch.ones(3)
@@ -150,3 +151,12 @@ def test_a_compiled_option_still_names_its_bad_action(uncompiled_graphs, recwarn
     with pytest.raises(tro.UsageError, match=r"'wild' gave the action \[3.0\]"):
         collector.rollout()
     assert not any("uncompiled" in str(warning.message) for warning in recwarn)
+
+
+def test_a_trial_leaves_nested_containers_as_they_were():
+    part = Scaled(abs)
+    part.seen = {"a": [1], "b": ([2], TABLE)}
+    with Attributes(part).preserved() as changed:
+        part.seen["a"].append(0)
+        part.seen["b"][0].append(0)
+    assert (changed, part.seen) == ([("", "seen")], {"a": [1], "b": ([2], TABLE)})

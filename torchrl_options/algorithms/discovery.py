@@ -24,6 +24,8 @@ class DiscoveryLoss(OptionCriticLoss):
         options: any other argument of that class, such as ``hellinger_coeff``.
     """
 
+    preset = "diayn"
+
     def __init__(
         self,
         agent: OptionAgent,
@@ -62,8 +64,6 @@ class DIAYNLoss(DiscoveryLoss):
         >>> "loss_skills" in DIAYNLoss(agent).out_keys
         True
     """
-
-    preset = "diayn"
 
     def __init__(
         self,

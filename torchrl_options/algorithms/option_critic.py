@@ -1,6 +1,7 @@
 """Option-critic, with A2C and PPO as its one-option cases."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torchrl_options.errors import UsageError
 from torchrl_options.modules.agent import OptionAgent
@@ -8,13 +9,14 @@ from torchrl_options.objectives import terms
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.ranges import check_settings
 from torchrl_options.objectives.targets import OptionTargets
+from torchrl_options.objectives.terms.base import has_parameters
 
 
 class OptionCriticLoss(AgentLoss):
     """The option-critic loss (Bacon et al. 2017) with the Hellinger regulariser (Hyun et al. 2019).
 
     It returns ``loss_objective``, ``loss_critic`` and ``loss_entropy``. With several options it
-    adds ``loss_termination``, ``loss_selector`` if the selector has parameters, and
+    adds ``loss_termination`` and ``loss_selector`` if those parts have parameters, and
     ``loss_hellinger`` if that has a weight.
 
     Args:
@@ -88,12 +90,12 @@ class OptionCriticLoss(AgentLoss):
         ]
         super().__init__(agent, always, targets, reduction)
         if not flat:
-            learned = agent.selector is not None and bool(list(agent.selector.parameters()))
+            learned = has_parameters(agent.selector)
             if double_actor:
                 _check_no_cost(deliberation_cost or termination_margin)
                 self.add_term(terms.HighLevelGradient(clip_epsilon=clip_epsilon))
             else:
-                if agent.termination is not None and list(agent.termination.parameters()):
+                if has_parameters(agent.termination):
                     self.add_term(terms.TerminationGradient(termination_margin))
                 if learned:
                     self.add_term(terms.SelectorGradient(clip_epsilon=clip_epsilon))
@@ -102,6 +104,11 @@ class OptionCriticLoss(AgentLoss):
                 self.terms.offer(terms.HellingerBonus(hellinger_coeff, hellinger_target))
         for term in extra_terms:
             self.add_term(term)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "deliberation_cost" and "choice" in self.terms.names:
+            _check_no_cost(value)
+        super().__setattr__(name, value)
 
 
 def _check_no_cost(cost: float) -> None:

@@ -57,6 +57,8 @@ def preset_layers(algo: str, family: str, task: str) -> list[dict[str, Any]]:
     own: list[dict[str, Any]] = []
     for path, content in reversed(list(_ancestry(algo, Path()))):
         by_family, by_task = (content.pop(key, None) or {} for key in ("families", "tasks"))
+        if not (isinstance(by_family, Mapping) and isinstance(by_task, Mapping)):
+            raise UsageError(f"In {path}, write families and tasks as <name>: <its settings>.")
         for name in by_family:
             check_choice(f"family in {path}:", name, families)
         by_task = {task_key(str(name)): settings for name, settings in by_task.items()}

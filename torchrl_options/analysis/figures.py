@@ -207,10 +207,10 @@ def plot_policies(
         axes.set_axis_off()
     for state, axes in enumerate(grid[-count:]):
         if isinstance(policies, CategoricalActions):
-            _draw_probabilities(axes, policies.log_probs[state].exp().numpy())
+            _draw_probabilities(axes, policies.log_probs[state].exp().numpy(force=True))
         elif isinstance(policies, GaussianActions):
             mode = policies.mode()[state].reshape(policies.scale[state].shape)
-            _draw_gaussians(axes, mode, policies.scale[state])
+            _draw_gaussians(axes, mode.cpu(), policies.scale[state].cpu())
         axes.set_title(f"{names[option[state]]} is running" * (len(names) > 1), fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(names) > 1:

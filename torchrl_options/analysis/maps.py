@@ -31,11 +31,12 @@ def four_rooms_tables(agent: OptionAgent, batch: TensorDictBase) -> dict[str, Te
     outputs = AgentPass(agent, states)
     visit = observation[..., -len(CELLS) :].argmax(-1) * count + batch[keys.option]
     visits = visit.flatten().bincount(minlength=len(CELLS) * count).view(-1, count)
-    return {
+    maps = {
         "action": outputs.shown_policies().mode(),
         "termination": outputs.termination if count > 1 else torch.zeros(len(CELLS), 1),
         "use": visits / visits.sum(1, keepdim=True),
     }
+    return {name: values.cpu() for name, values in maps.items()}
 
 
 def plot_four_rooms(

@@ -14,6 +14,7 @@ from torchrl_options.analysis.profile import OptionProfile
 from torchrl_options.analysis.scores import mean_interval
 from torchrl_options.envs.four_rooms import CELLS
 from torchrl_options.functional import option_pairs
+from torchrl_options.keys import RAW_REWARD
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.modules.distributions import CategoricalActions
@@ -152,7 +153,8 @@ def behaviour(
     """The first episode of a ``[num_envs, time]`` sample, and the reward ``components`` of all."""
     keys = agent.tensor_keys
     episode = sample[0, : int((sample["next", keys.done][0].cumsum(0) == 0).sum()) + 1]
-    option, reward = episode[keys.option].cpu(), episode["next", keys.reward][:, 0].cpu()
+    reward = episode["next"].get(RAW_REWARD, episode["next", keys.reward])[:, 0].cpu()
+    option = episode[keys.option].cpu()
     if agent.num_options > 1:
         figure = figures.plot_timeline(option, reward, agent.option_names)
         steps = enumerate(zip(option.tolist(), reward.tolist(), strict=True))
@@ -216,7 +218,7 @@ def choice_matters(scores: Mapping[str, Tensor]) -> Iterator[Section]:
     ]
     text = (
         "The choice among the options matters if the first row is clearly above the other two. "
-        "A game is one whole episode, with all its lives."
+        "A game has all its lives, and is cut off as in the section above."
     )
     yield Section("choice", "Does the choice matter?", text, table=table)
 

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchrl_options.functional import explained_variance as explained_variance
 from torchrl_options.functional import one_hot, pair_weights
 
 

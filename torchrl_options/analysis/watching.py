@@ -16,7 +16,7 @@ from torchrl_options.envs.simulator import Simulator
 from torchrl_options.envs.specs import Hints, hints_of
 from torchrl_options.envs.vector import VectorEnv
 from torchrl_options.errors import UsageError
-from torchrl_options.keys import GAME_OVER, key_path
+from torchrl_options.keys import GAME_OVER, dotted
 from torchrl_options.modules.agent import OptionAgent
 
 
@@ -58,7 +58,7 @@ def take_sample(agent: OptionAgent, env: EnvBase, length: int) -> Sample:
     rows = agent.member_rows(TensorDictBase.cat(steps, 1))
     rows = rows.reshape(-1, length)
     entries = rows.exclude("next").items(True, True)
-    numbers = {".".join(key_path(key)): value for key, value in entries if value.ndim < 4}
+    numbers = {dotted(key): value for key, value in entries if value.ndim < 4}
     numbers |= env.layout.unpack(rows) if isinstance(env, VectorEnv) else {}
     # A task may report a number at some steps only.
     absent = np.full(len(rows), np.nan)

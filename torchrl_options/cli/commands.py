@@ -120,10 +120,7 @@ def export(arguments: Sequence[str], trust: bool) -> int:
     if not outs:
         raise UsageError("Name the file to write, as in out=agent.onnx or out=agent.pt2.")
     paths = [check_format(out) for out in outs]
-    source = Path(arguments[0]).expanduser()
-    if settings.checkpoint is not None:
-        source = retention.choose_checkpoint(source, settings.checkpoint)
-    agent = loading.load_agent(source, trust=trust)
+    agent = loading.load_agent(arguments[0], checkpoint=settings.checkpoint, trust=trust)
     for path in paths:
         interface = export_agent(agent, path, greedy=settings.greedy, noise=settings.noise)
         print(f"{interface}\nExported: {path}")

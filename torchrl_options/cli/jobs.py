@@ -62,7 +62,8 @@ def how_to_go_on(job: Job) -> str:
     """The command that continues a stopped job."""
     if job.sweep_dir is not None:
         return f"To continue, repeat the command with {shlex.quote(f'run_dir={job.sweep_dir}')}"
+    needs_trust = bool(job.config.trust or job.config.named_code() or job.config.named_places())
     words = [f"resume={folder.run_dir_of(job.config)}"]
     words += ["logger=wandb"] * (job.config.logger == "wandb")
-    words += ["--trust"] * bool(job.config.named_code() or job.config.named_places())
+    words += ["--trust"] * needs_trust
     return f"To continue: torchrl-options train {shlex.join(words)}"

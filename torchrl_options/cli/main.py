@@ -17,14 +17,15 @@ _ALGORITHMS = ", ".join([*ALGORITHMS, "or your own class or YAML file"])
 EXAMPLES = f"""\
 {fill(_ALGORITHMS, 88, initial_indent="algorithms: ", subsequent_indent=" " * 12)}
 tasks:      an id of Gymnasium, MiniGrid, Gymnasium-Robotics or EnvPool, <module>:<id>,
-            <module>:<function>, envpool/<id>, procgen/<game>, FourRooms, Corridor
+            <module>:<function>, envpool/<id>, procgen/<game>, FourRooms, Corridor, Treasure
 settings of train:
             seed, total_frames, num_envs, rollout_length, run_dir, backend, device,
             precision, threads, logger, keep_last, keep_best, init_from, options_from,
             checkpoint, and nested ones such as agent.num_options or
             loss.hellinger_coeff (--cfg lists them all)
 settings of evaluate:
-            checkpoint, episodes, option, greedy, video, seed, device, task.options.<name>
+            checkpoint, episodes, option, uniform, greedy, video, seed, device,
+            task.options.<name>
 settings of report:
             checkpoint, position
 settings of compare:

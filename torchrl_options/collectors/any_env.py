@@ -36,11 +36,10 @@ class EnvCollector(BaseCollector):
         env: EnvBase,
         agent: OptionAgent,
         frames_per_batch: int,
-        total_frames: int = -1,
         rewards: RewardTreatment | None = None,
         time_limit: int | None = None,
     ) -> None:
-        super().__init__(env, agent, frames_per_batch, total_frames)
+        super().__init__(env, agent, frames_per_batch)
         self.rewards, self.time_limit = rewards, time_limit
         self._action_key = agent.outer_key(agent.tensor_keys.action)
         if self._action_key not in env.action_keys:

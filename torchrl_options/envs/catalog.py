@@ -119,7 +119,8 @@ def unknown_task(env_id: str) -> UsageError:
     else:
         near = get_close_matches(env_id, import_module("envpool").list_all_envs(), 1, 0.8)
         more = f" EnvPool has {near[0]}." if near else ""
-    others = "an id of Gymnasium or EnvPool, <module>:<id>, procgen/<game>, FourRooms or Corridor"
+    others = "an id of Gymnasium or EnvPool, <module>:<id>, procgen/<game>"
+    others += ", FourRooms, Corridor or Treasure"
     return UsageError(f"Cannot make {env_id!r}: {reason}. A task is {others}.{more}")
 
 

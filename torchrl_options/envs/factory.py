@@ -48,10 +48,10 @@ def make_env(
     """A TorchRL environment of batch size ``[num_envs]``, preprocessed as its family usually is.
 
     Args:
-        name: an id of Gymnasium or EnvPool, ``procgen/<game>``, ``FourRooms`` or ``Corridor``.
-            With ``<module>:<id>``, the module that registers the id is imported first.
-            ``envpool/<id>`` is EnvPool's own version of a task. Or a function that makes one
-            Gymnasium env.
+        name: an id of Gymnasium or EnvPool, ``procgen/<game>``, ``FourRooms``, ``Corridor`` or
+            ``Treasure``. With ``<module>:<id>``, the module that registers the id is imported
+            first. ``envpool/<id>`` is EnvPool's own version of a task. Or a function that makes
+            one Gymnasium env.
         num_envs: how many copies of the task run side by side.
         seed: decides every random number of the task; None takes a fresh one. Each worker
             process of a TorchRL collector or ``ParallelEnv`` derives a seed of its own from it.
@@ -61,9 +61,9 @@ def make_env(
         frame_stack: how many recent observations the agent sees; 4 on Atari, else 1.
         normalize_observations: whether an agent that :func:`make_agent` builds from this env's
             specs standardises its observations. The env itself leaves their values as they are.
-            By default it does, except on large uint8 pictures and on the built-in tasks.
+            By default it does, except on large uint8 pictures, FourRooms and Corridor.
         rewards: ``raw``, ``sign`` (Atari's default) or ``scaled`` by the deviation of the
-            discounted return (the default of all but the built-in tasks).
+            discounted return (the default of all but Atari, FourRooms and Corridor).
         gamma: the discount of that return.
         evaluation: raw rewards, whole Atari games and unseen levels.
         train_levels: for a Gymnasium task whose level follows from its reset seed, play only the

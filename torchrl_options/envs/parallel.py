@@ -19,6 +19,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from torchrl_options.cores import batch_threads, cores_to_pin, usable_cores
 from torchrl_options.envs.simulator import Simulator, SimulatorFactory, Step
 from torchrl_options.errors import UsageError
+from torchrl_options.stop_signals import STOP_SIGNALS
 
 _SECONDS_TO_CLOSE = 5
 
@@ -127,9 +128,8 @@ def _stop(pipes: Sequence[Connection], workers: Sequence[BaseProcess]) -> None:
 def _serve(pipe: Connection, factory: Any, seeds: Sequence[int], core: Sequence[int]) -> None:
     """A worker's life. It outlasts a request to stop its owner, but not the owner."""
     # Terminals and schedulers signal every process, and the owner needs one more rollout.
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    for kind in STOP_SIGNALS:
+        signal.signal(kind, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if core:
         os.sched_setaffinity(0, core)

@@ -58,9 +58,8 @@ class Task:
     refusals: Mapping[str, str] = field(default_factory=dict)
 
 
-def find_task(name: str | Callable[..., gymnasium.Env], request: Request | None = None) -> Task:
+def find_task(name: str | Callable[..., gymnasium.Env], request: Request) -> Task:
     """Look up ``name``. See :func:`make_env` for what it may be."""
-    request = request or Request()
     if not isinstance(name, str):
         label = re.sub(r"\W", "", getattr(name, "__name__", "")) or "function"
         return _gymnasium(EnvSpec(label, name), request, prefer_envpool=False)

@@ -12,7 +12,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.errors import UsageError
 from torchrl_options.exporting.noise import MEDIANS, Draws
-from torchrl_options.keys import key_path
+from torchrl_options.keys import dotted, key_path
 from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.base import carried_keys
 from torchrl_options.modules.recipe import read_recipe
@@ -38,6 +38,7 @@ class AgentStep(nn.Module):
     ) -> None:
         super().__init__()
         self.agent = deepcopy(agent).cpu().eval().requires_grad_(False)
+        vars(self.agent).pop("forward", None)  # which accelerate may have put there
         for module in self.agent.modules():
             if hasattr(module, "autocast_dtype"):
                 module.autocast_dtype = None  # type: ignore[assignment]
@@ -48,7 +49,7 @@ class AgentStep(nn.Module):
             for key, row in _observations(agent, example).items()
         }
         given |= dict(state.items(True, True))
-        self.keys = {_name(key): key for key in given}
+        self.keys = {dotted(key): key for key in given}
         self.groups = {
             key: own.shape[1:] for key, own in state.items() if isinstance(own, TensorDictBase)
         }
@@ -58,8 +59,8 @@ class AgentStep(nn.Module):
             "action": agent.outer_key(keys.action),
             "option": agent.outer_key(keys.option),
         }
-        self.outputs |= {f"next.{_name(key)}": ("next", key) for key in carried_keys(agent)}
-        self.inputs = {_name(key): value.cpu().clone() for key, value in given.items()}
+        self.outputs |= {f"next.{dotted(key)}": ("next", key) for key in carried_keys(agent)}
+        self.inputs = {dotted(key): value.cpu().clone() for key, value in given.items()}
         widths = self.act(self.inputs)[1].widths
         for kind in (kind for kind in MEDIANS if noise and widths.get(kind)):
             self.inputs[kind] = torch.full((EXAMPLE_ROWS, widths[kind]), MEDIANS[kind])
@@ -95,7 +96,7 @@ def _observations(agent: OptionAgent, example: TensorDictBase | None) -> dict[An
     elif agent.recipe:
         spec = read_recipe(agent.recipe)[0]
         row = spec.zero().apply(lambda value: ~value if value.dtype == torch.bool else value)
-        if (members := agent.recipe.get("members")) is not None:
+        if (members := agent.recipe["members"]) is not None:
             row = TensorDict({members[0]: row.expand(members[1])})
     else:
         row = TensorDict()
@@ -117,7 +118,3 @@ def _task_observations(layout: ObservationLayout) -> dict[NestedKey, Tensor]:
                 value = torch.tensor(leaf.starts).reshape(leaf.shape)
             arrays[unravel_key(("observation", *map(str, leaf.path)))] = value
     return arrays
-
-
-def _name(key: NestedKey) -> str:
-    return ".".join(key_path(key))

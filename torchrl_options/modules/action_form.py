@@ -49,10 +49,11 @@ class ActionForm(nn.Module):
     def place_in_mask(self, action: Any) -> int | None:
         """Where a mask has this fixed action, if an action is one discrete choice."""
         values = torch.as_tensor(action).flatten()
-        if self.sizes is None or len(self.sizes) > 1 or len(values) > 1:
+        if self.sizes is None or len(self.sizes) > 1:
             return None
-        place = int(values[0] - self.bounds[0].flatten()[0])
-        return place if 0 <= place < self.sizes[0] else None
+        if len(values) > 1:  # one-hot
+            return int(values.double().argmax())
+        return int(values[0] - self.bounds[0].flatten()[0])
 
     def fit(self, action: Tensor) -> Tensor:
         """``[rows, ...]`` actions within the bounds, and in the env's type."""

@@ -10,7 +10,7 @@ from torchrl.data import TensorSpec
 
 from torchrl_options.envs.layout import ObservationLayout
 from torchrl_options.errors import UsageError, check_choice
-from torchrl_options.keys import key_path
+from torchrl_options.keys import dotted
 from torchrl_options.modules.base import KeyedModule
 
 _PICK = re.compile(r"(.+?)(?:\[(-?\d+)\]|\[(-?\d*):(-?\d*)\])?")
@@ -31,7 +31,7 @@ def named_places(
             ]
             for leaf, *own in zip(entry.leaves, *frames, strict=True):
                 found[".".join(map(str, leaf.path)) or "observation"] = entry.key, torch.stack(own)
-    return found | {".".join(key_path(k)): (k, each.view(1, -1)) for k, each in numbered.items()}
+    return found | {dotted(k): (k, each.view(1, -1)) for k, each in numbered.items()}
 
 
 def find_columns(

@@ -190,7 +190,8 @@ def make_agent(
         if part is not None and mask in spec.keys(True):
             part.in_keys = [*part.in_keys, mask]
 
-    agent = OptionAgent(**parts, keys=keys) if members is None else GroupAgent(*members, **parts)
+    parts["keys"] = keys
+    agent = OptionAgent(**parts) if members is None else GroupAgent(*members, **parts)
     agent.repeatable = fitted.repeatable
     read = spaces.entries_under(spec, [*fitted.entries, *agent.state_keys, RAW_RETURN])
     agent.recipe = write_recipe(read, action_spec, arguments) | {"members": members}

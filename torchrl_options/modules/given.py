@@ -113,16 +113,17 @@ class GivenOptions(KeyedModule):
         keys = self.tensor_keys
         reward = steps.get(("next", RAW_REWARD), None)
         reward = steps["next", keys.reward] if reward is None else reward
-        outcome = after.of_task().set("reward", before.rows(reward).clone())
+        outcome = after.of_task().set("reward", before.rows(reward))
         for name in ("done", "terminated"):
-            outcome.set(name, before.rows(steps["next", getattr(keys, name)]).clone())
-        inputs = before.of_task().set("action", before.rows(steps[keys.action]).clone())
+            outcome.set(name, before.rows(steps["next", getattr(keys, name)]))
+        inputs = before.of_task().set("action", before.rows(steps[keys.action]))
+        inputs.set("next", outcome)
         running = self.firsts[steps[keys.option]]
         rewards = torch.zeros_like(running, dtype=before.dtype)
         for k, option in enumerate(self.options):
             if option.reward is not None and k in self._distinct:
                 what = f"The reward of the option {option.name!r}"
-                own = row_values(option.reward, inputs.copy().set("next", outcome), what, before)
+                own = row_values(option.reward, inputs.clone(), what, before)
                 problem = f"{what} returned {{}}. It must be finite."
                 check_all(own.isfinite() | (running != k), own, problem)
                 rewards = own.to(rewards).where(running == k, rewards)

@@ -152,7 +152,10 @@ class _Source(nn.Module):
             return call(policy, view.of_task(), self.what)
         is_agent = isinstance(policy, OptionAgent)
         steps = view.of_env() if is_agent and policy.preprocessor is None else view.of_task()
-        steps.set("is_init", view.rows(carried[self.keys.is_init]))
+        if is_agent and self.keys.option_mask not in policy.in_keys:
+            steps = steps.exclude(self.keys.option_mask)  # which is about other options
+        first = policy.tensor_keys.is_init if is_agent else "is_init"
+        steps.set(first, view.rows(carried[self.keys.is_init]))
         for inner, outer in self.states.items():
             steps.set(inner, view.rows(carried[outer]))
         if isinstance(policy, OptionAgent) and self.steered:

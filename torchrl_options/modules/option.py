@@ -61,6 +61,8 @@ class Option:
                 f"The policy of {option} is {self.policy!r}. Give a function, a module or an "
                 "action; for a stored run, give load_agent(path)."
             )
+        if getattr(self.policy, "shape", None) == ():  # as it will be once saved and loaded
+            object.__setattr__(self, "policy", self.policy.item())
         if self.policy is not None and self.reward is not None:
             raise UsageError(
                 f"The policy of {option} is given, so its reward would train nothing. Leave out "

@@ -37,8 +37,8 @@ class OptionPolicy(KeyedModule):
     Args:
         in_features: the width of the features.
         num_options: K, the number of options.
-        action_size: the width of an action as a network's input, in which a discrete one is one-
-            hot.
+        action_size: the width of an action as a network's input, in which a discrete one is
+            one-hot.
         keys: other names for the entries that it reads and writes.
 
     Attributes:

@@ -43,10 +43,11 @@ def describe_options(options: Sequence[Option]) -> list[dict[str, Any]]:
     described = [plugins.describe(vars(option)) for option in options]
     policies = [id(option.policy) for option in options]
     for place, (option, own) in enumerate(zip(options, described, strict=True)):
-        if isinstance(option.policy, Tensor | np.ndarray):
-            own["policy"] = option.policy.tolist()
-        elif callable(option.policy) and (first := policies.index(policies[place])) < place:
+        # The names of the weights count the policies by identity, fixed actions included.
+        if option.policy is not None and (first := policies.index(policies[place])) < place:
             own["policy"] = {SAME_AS: first}
+        elif isinstance(option.policy, Tensor | np.ndarray):
+            own["policy"] = option.policy.tolist()
         elif isinstance(option.policy, OptionAgent) and option.policy.recipe:
             whole = option.policy.preprocessor is not None
             own["policy"] = {STORED_AGENT: option.policy.recipe, "whole": whole}
@@ -58,8 +59,7 @@ def read_recipe(recipe: Mapping[str, Any]) -> tuple[Composite, TensorSpec, dict[
     spec, arguments = Composite(), dict(recipe["arguments"])
     for path, described in recipe["observations"]:
         spec[tuple(path)] = read_spec(described)
-    if "keys" in arguments:
-        arguments["keys"] = Keys(**{name: _key(key) for name, key in arguments["keys"].items()})
+    arguments["keys"] = Keys(**{name: _key(key) for name, key in arguments["keys"].items()})
     if arguments.get("in_keys") is not None:
         arguments["in_keys"] = list(map(_key, arguments["in_keys"]))
     if arguments.get("autocast_dtype") is not None:

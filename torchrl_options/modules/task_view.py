@@ -40,19 +40,20 @@ class TaskView:
 
     def of_env(self) -> TensorDict:
         """The entries as the env gives them. They are copies, which a function may change."""
-        copies: dict[Any, Any] = {
-            key: self.rows(each).clone() for key, each in self.entries.items()
-        }
-        return TensorDict(copies, [prod(self.batch)])
+        return self._in_rows().clone()
 
     def of_task(self) -> TensorDict:
-        """The entries as the task itself names and shapes them."""
+        """The entries as the task itself names and shapes them. They are copies too."""
         if self._task is None:
-            self._task = self.of_env()
+            self._task = self._in_rows()
             if self.layout is not None:
                 own: dict[Any, Any] = self.layout.restore(self._task)
                 self._task = self._task.exclude("observation").update(own)
-        return self._task.copy()
+        return self._task.clone()
+
+    def _in_rows(self) -> TensorDict:
+        rows: dict[Any, Any] = {key: self.rows(each) for key, each in self.entries.items()}
+        return TensorDict(rows, [prod(self.batch)])
 
 
 def call(function: Callable[[TensorDictBase], Any], steps: TensorDictBase, what: str) -> Any:

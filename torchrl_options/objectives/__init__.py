@@ -1,1 +1,1 @@
-"""LossModules: targets, terms, and the named losses that assemble them."""
+"""The loss of an agent: its targets, its terms and its checks."""

@@ -27,7 +27,7 @@ _COLUMNS = (*AFTER_STEP, "is_init", "option_started", "advantage", "value_target
 class Batch:
     """A batch as terms see it: each :class:`BatchKeys` field is an attribute, such as ``option``.
 
-    All but ``action`` come as ``[*batch]``, without the trailing 1 that TorchRL stores some of
+    All but the actions come as ``[*batch]``, without the trailing 1 that TorchRL stores some of
     them with. An entry of any other shape raises. Any other entry is an attribute too, as
     it is stored, such as what a term remembered.
 
@@ -63,7 +63,8 @@ class Batch:
                 f"The batch has no {key!r}. Collect it with this agent and call "
                 f"loss.add_targets(batch) before splitting it{rename}."
             )
-        if name == "action" or not (name in _COLUMNS or hasattr(self.tensor_keys, name)):
+        is_field = name in _COLUMNS or hasattr(self.tensor_keys, name)
+        if name in ("action", "chosen_action") or not is_field:
             return value
         expected = (*self.tensordict.shape, 1) if name in _COLUMNS else self.tensordict.shape
         if value.shape != expected:

@@ -12,6 +12,7 @@ from torchrl_options.modules.agent import OptionAgent
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
 from torchrl_options.objectives.terms import Term
+from torchrl_options.objectives.terms.base import losses_among
 from torchrl_options.tracing import is_readable, parameters_behind
 
 
@@ -115,7 +116,7 @@ def still_unproven(
     unproven: Sequence[Term], ran: Sequence[Term], results: Mapping[str, Tensor], agent: OptionAgent
 ) -> list[Term]:
     """Those terms that have not run. Raise if one that has run leaves a parameter untrained."""
-    losses = [value for name, value in results.items() if name.startswith("loss_")]
+    losses = losses_among(results)
     if not (losses and torch.is_grad_enabled() and is_readable(losses[0])):
         return list(unproven)
     reached = parameters_behind(losses) | set(agent.parameters())

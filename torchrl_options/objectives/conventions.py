@@ -133,6 +133,7 @@ class ConventionalLoss(LossModule):
             chosen if fixed is None else fixed,
             self.targets.deliberation_cost,
             settings.get("average_gae", self.targets.normalize_advantage),
+            self.targets.fixed_shapes,
         )
         self._set_estimator(estimator)
         self._chosen_lmbda = None if fixed is None else chosen
@@ -151,7 +152,8 @@ class ConventionalLoss(LossModule):
             self._set_estimator(value)
         elif holders := self._holders(name):
             check_settings(**{name: value})
-            if value is None and name in _SETTINGS_OF_TERMS and not name.startswith("clip_"):
+            is_number = name in _SETTINGS_OF_TERMS or name.endswith("_coeff")
+            if value is None and is_number and not name.startswith("clip_"):
                 raise UsageError(
                     f"{name} cannot become None once the loss is built. To switch a term off, "
                     "set its weight to 0, which for the floor is floor_coeff."

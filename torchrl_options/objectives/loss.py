@@ -17,6 +17,7 @@ from torchrl_options.objectives.conventions import ConventionalLoss
 from torchrl_options.objectives.preparation import remember, remembered, write_targets
 from torchrl_options.objectives.targets import OptionTargets
 from torchrl_options.objectives.terms import OwnRewards, Phase, Term
+from torchrl_options.objectives.terms.base import has_parameters
 from torchrl_options.ranks import Ranks
 
 
@@ -162,7 +163,7 @@ class AgentLoss(ConventionalLoss):
         return self.agent.store_members(kept, batch.tensordict)
 
     def policy_loss(self, tensordict: TensorDictBase) -> TensorDict:
-        """The terms of the policy phase: of the built-in ones, all but the critic's.
+        """The terms of the policy phase.
 
         Args:
             tensordict: a rollout, or any part of one that has its targets.
@@ -299,7 +300,7 @@ class AgentLoss(ConventionalLoss):
                 f"{type(term).__name__} has the unknown phase {term.phase!r}, so it would never "
                 f"run. Use one of {self._phase_names()}, or give it Phase({term.phase!r})."
             )
-        if next(term.parameters(), None) is not None and not term.is_built_in:
+        if has_parameters(term) and not term.is_built_in:
             self._unproven.append(term)
         return term.to(self.agent.unit)
 

@@ -77,6 +77,8 @@ def read_any(path: Path, checkpoint: str | int | Path | None = None) -> dict[str
     except (UsageError, MemoryError, PermissionError):
         raise
     except Exception as error:  # damage shows in as many ways as there are file formats
+        if getattr(error, "errno", None) in _FAULTS_OF_THE_MACHINE:
+            raise
         reason = f"{type(error).__name__}: {error}"
         raise UsageError(
             f"{path} is not a checkpoint or a saved agent, or is damaged ({reason})."

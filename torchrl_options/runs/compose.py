@@ -74,6 +74,7 @@ class Request:
             if not source:
                 config.checkpoint = self.settings.get("checkpoint")  # which the check refuses
         config.given = [key for key in flatten(self.settings) if key not in ("resume", "run_dir")]
+        config.given += folder.read_given(Path(resume)) if resume else []
         config.trust = self.trust
         config.check()
         return config
@@ -116,8 +117,8 @@ class Request:
             return self._choosing_among(source, path, changes)
         if source.logger == "wandb":  # only the user may send anything there
             source.logger = "csv"
-        stored = source.to_plain()
-        if "algo" in changes:
+        stored, fresh = source.to_plain(), "algo" in changes
+        if fresh:
             task = {f"task.{key}": stored["task"][key] for key in (*_WHICH_TASK, "entries")}
             kept = {
                 key: stored[key.split(".")[0]].get(key.split(".")[1]) for key in _SHAPE_OF_WEIGHTS
@@ -126,9 +127,8 @@ class Request:
             if source.agent["num_options"] > 1:
                 kept["agent.num_options"] = source.agent["num_options"]
             stored = flatten(kept)
-        taken = Config.from_plain(_nested(stored) if "algo" in changes else stored)
+        taken = Config.from_plain(_nested(stored) if fresh else stored)
         check_stored(taken, self.trust, self._named())
-        fresh = "algo" in changes
         config = self._fresh(stored | changes) if fresh else self._finished(stored, changes)
         if self.settings.get("init_from") and "agent.shared_encoder" not in changes:
             # A new algorithm may part the networks, but joining them would lose the critic's.

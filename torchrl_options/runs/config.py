@@ -1,7 +1,7 @@
 """The settings of a run. The manual's table of them is made from these docstrings."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
@@ -251,3 +251,17 @@ def set_dotted(settings: dict[str, Any], key: str, value: Any) -> None:
             settings[name] = {}
         settings = settings[name]
     settings[last] = value
+
+
+def change_sources(settings: Any, change: Callable[[str], str]) -> Any:
+    """Plain ``settings``, with ``change`` applied to the path of each run or agent they draw on."""
+    if isinstance(settings, list):
+        return [change_sources(each, change) for each in settings]
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        name: change(value)
+        if name in ("init_from", "options_from", "policy") and isinstance(value, str)
+        else change_sources(value, change)
+        for name, value in settings.items()
+    }

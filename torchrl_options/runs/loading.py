@@ -108,7 +108,7 @@ def read_agent(
     arguments = dict(recipe["arguments"]) | dict(parts or {})
     _check_has_code(arguments)
     plugins.check_trust(plugins.marked(arguments), trust)
-    agent = _from_recipe(recipe, parts or {}, actions)
+    agent = _from_recipe(recipe, parts or {}, actions, trust)
     _load_weights(agent, within_own_bounds(agent, states["agent"]))
     return agent
 
@@ -131,7 +131,10 @@ def _check_has_code(arguments: Mapping[str, Any]) -> None:
 
 
 def _from_recipe(
-    recipe: dict[str, Any], parts: Mapping[str, Any], actions: TensorSpec | None = None
+    recipe: dict[str, Any],
+    parts: Mapping[str, Any],
+    actions: TensorSpec | None = None,
+    trust: bool = False,
 ) -> OptionAgent:
     """An agent with fresh weights. It imports whatever ``recipe`` names."""
     spec, action_spec, arguments = read_recipe(recipe)
@@ -141,7 +144,7 @@ def _from_recipe(
         spec = Composite({arguments["group"]: spec.expand(size)})
         action_spec = action_spec.expand(size, *action_spec.shape)
     with torch.random.fork_rng(devices=[]):
-        agent = make_agent(spec, action_spec, **agent_parts(arguments | dict(parts)))
+        agent = make_agent(spec, action_spec, **agent_parts(arguments | dict(parts), trust))
     agent.recipe = recipe
     return agent
 
@@ -158,7 +161,7 @@ def _with_preprocessor(trained: OptionAgent) -> OptionAgent:
     own: dict[str, Any] = dict(trained.named_children())
     del own["execution"]
     hidden = own["blinkers"].hidden if "blinkers" in own else None
-    agent = OptionAgent(preprocessor=Preprocessor(layout, hidden), **own)
+    agent = OptionAgent(preprocessor=Preprocessor(layout, hidden), keys=trained.tensor_keys, **own)
     agent.repeatable, agent.recipe = trained.repeatable, trained.recipe
     return agent
 

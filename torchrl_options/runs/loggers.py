@@ -9,7 +9,7 @@ from torchrl.record.loggers import Logger, TensorboardLogger, WandbLogger
 
 from torchrl_options.errors import UsageError, install_hint
 from torchrl_options.files import not_a_link
-from torchrl_options.runs.config import Config
+from torchrl_options.runs.config import Config, change_sources
 
 # Left to itself, W&B uploads the command, the console, the host, the repository and the packages.
 _PRIVATE = {
@@ -41,9 +41,8 @@ def open_logger(config: Config, run_dir: Path, run_id: str) -> Logger | None:
     if config.logger == "tensorboard":
         return TensorboardLogger(name, str(run_dir))
     if config.logger == "wandb":
-        settings = config.to_plain() | {"run_dir": name}
-        for key in ("init_from", "options_from"):
-            settings[key] = settings[key] and Path(settings[key]).name
+        settings = change_sources(config.to_plain(), lambda path: Path(path).name)
+        settings["run_dir"] = name
         shared = {"config": _without_folders(settings), "allow_val_change": True}
         return WandbLogger(
             name, log_dir=run_dir, id=run_id, log_env_packages=False, settings=_PRIVATE, **shared

@@ -16,7 +16,7 @@ from torchrl.envs import EnvBase
 from torchrl_options.analysis.monitor import DISTANCE_SAMPLE
 from torchrl_options.errors import UsageError
 from torchrl_options.objectives.loss import AgentLoss
-from torchrl_options.objectives.terms import HellingerBonus
+from torchrl_options.objectives.terms import HellingerBonus, HellingerFloor
 from torchrl_options.runs.config import Config
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -61,7 +61,7 @@ class _WeightCounter(TorchFunctionMode):
 def check_pairs_fit(config: Config, loss: AgentLoss, env: EnvBase, device: torch.device) -> None:
     """Raise if the distances between all pairs of options exceed the memory."""
     agent, states = loss.agent, DISTANCE_SAMPLE
-    if any(isinstance(term, HellingerBonus) and term.coeff for term in loss.terms):
+    if any(isinstance(term, HellingerBonus | HellingerFloor) and term.coeff for term in loss.terms):
         minibatch = (
             config.frames_per_batch // loss.ranks.size // config.update.get("minibatches", 1)
         )

@@ -16,7 +16,7 @@ EVALUATION_METRICS = ("eval_return", "return_gap", "eval_success_rate")
 
 
 class Records:
-    """Reads what a resumed run left. Nothing on disk changes before :meth:`begin`."""
+    """Reads what a resumed run left. Before :meth:`begin`, it only locks and tidies the folder."""
 
     def __init__(self, config: Config, run_dir: Path, resume: bool, cleanup: ExitStack) -> None:
         self._config, self._run_dir, self._resume, self._cleanup = config, run_dir, resume, cleanup

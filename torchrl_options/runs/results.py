@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from torchrl_options.analysis.curves import Curve
@@ -12,7 +13,7 @@ from torchrl_options.analysis.scores import final_score
 from torchrl_options.errors import UsageError
 from torchrl_options.runs import folder, retention
 from torchrl_options.runs.compose import stored_config
-from torchrl_options.runs.config import BOOKKEEPING, Config, flatten
+from torchrl_options.runs.config import BOOKKEEPING, Config, change_sources, flatten
 from torchrl_options.runs.metrics_log import read_metrics
 from torchrl_options.runs.records import EVALUATION_METRICS
 
@@ -36,10 +37,8 @@ def read_result(run_dir: Path, metric: str, checkpoint: str | None = None) -> Ru
         score = None
     ignored = {"algo", "env", "seed", *BOOKKEEPING}
     settings = {k: v for k, v in flatten(config.to_plain()).items() if k not in ignored}
-    for key in ("init_from", "options_from"):  # each seed may start from its own seed's run
-        settings[key] = settings[key] and re.sub(
-            rf"(seed\W?){config.seed}\b", r"\1*", settings[key]
-        )
+    # Each seed may start from its own seed's run.
+    settings = change_sources(settings, partial(re.sub, rf"(seed\W?){config.seed}\b", r"\1*"))
     given = folder.read_given(run_dir)
     return RunResult(config.algo, config.env, config.seed, settings, metrics, summary, score, given)
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from torchrl.checkpoint import StopOnSignal
 
+from torchrl_options.stop_signals import STOP_SIGNALS
+
 SECOND_PRESS_SECONDS = 1.0  # a sooner repeat comes from a launcher that passes the signal on
 
 
@@ -30,11 +32,13 @@ class StopRequest(StopOnSignal):
     """
 
     def __init__(self, on_request: Callable[[str], None] | None = None) -> None:
-        names = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP")
-        known = [getattr(signal, name) for name in names if hasattr(signal, name)]
         # Under nohup, a closed terminal must not stop the run.
-        hangups = [s for s in known if s.name == "SIGHUP" and signal.getsignal(s) == signal.SIG_IGN]
-        super().__init__([each for each in known if each not in hangups], on_request=on_request)
+        heeded = [
+            kind
+            for kind in STOP_SIGNALS
+            if kind.name != "SIGHUP" or signal.getsignal(kind) != signal.SIG_IGN
+        ]
+        super().__init__(heeded, on_request=on_request)
         self.received: dict[signal.Signals, float] = {}
 
     def __call__(self, signal_number: int, frame: Any) -> None:

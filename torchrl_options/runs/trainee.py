@@ -261,5 +261,6 @@ class Trainee:
 def _read_source(run_dir: Path, checkpoint: str | None) -> dict[str, Any]:
     states = checkpoints.read_any(run_dir, checkpoint)
     if "progress" not in states:
-        raise UsageError(f"{checkpoint} is a saved agent. A run starts from a run's checkpoint.")
+        path = checkpoint or run_dir
+        raise UsageError(f"{path} is a saved agent. A run starts from a run's checkpoint.")
     return states

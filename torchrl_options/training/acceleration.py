@@ -11,6 +11,7 @@ from torch import Tensor
 from torchrl_options.errors import UsageError
 from torchrl_options.objectives import checks
 from torchrl_options.objectives.loss import AgentLoss
+from torchrl_options.objectives.terms.base import losses_among
 from torchrl_options.tracing import is_at_hand
 from torchrl_options.training.compilation import Compiled
 from torchrl_options.training.traceable import why_untraceable
@@ -114,7 +115,7 @@ class _LossForward(_Forward):
     def traced(self, tensordict: TensorDictBase) -> dict[Any, Tensor]:
         """The entries of the loss and, by the place of each weight, the gradient of their sum."""
         results = dict[Any, Any](self.plain(tensordict).items())
-        total: Any = sum(value for name, value in results.items() if name.startswith("loss_"))
+        total: Any = sum(losses_among(results))
         trained = {at: w for at, w in enumerate(self.module.parameters()) if w.requires_grad}
         gradients = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
         found = {at: each for at, each in zip(trained, gradients, strict=True) if each is not None}

@@ -15,7 +15,7 @@ from torchrl_options.training import plain_data
 
 # Their state is all in parameters and buffers, which they change in place.
 _STATIC = ("torch.", "tensordict.", "torchrl.", "torchrl_options.modules.")
-_OF_EVERY_MODULE = {*vars(nn.Module()), "_modules"}
+OF_EVERY_MODULE = vars(nn.Module()).keys()
 _SCALARS = (bool, int, float, str, np.generic, type(None))
 _CONTAINERS = (list, tuple, deque, dict, set)
 
@@ -26,7 +26,6 @@ class Attributes:
     """The numbers, tensors and small containers that the parts of ``module`` hold."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
         self.owners = {
             path: part
             for path, part in module.named_modules()
@@ -38,7 +37,7 @@ class Attributes:
         values = {}
         for path, part in self.owners.items():
             ours = type(part).__module__.startswith("torchrl_options.")
-            for name in vars(part).keys() - _OF_EVERY_MODULE:
+            for name in vars(part).keys() - OF_EVERY_MODULE:
                 if not (ours and name[0] == "_"):
                     values[path, name] = vars(part)[name]
             if part._buffers:
@@ -121,7 +120,18 @@ class _Identity:
 def _copy(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.detach().clone()
-    return copy.copy(value) if isinstance(value, (*_CONTAINERS, np.ndarray)) else value
+    return _copy_containers(value)
+
+
+def _copy_containers(value: Any) -> Any:
+    """At every depth, while tensors and other objects keep the identity that :func:`mark` reads."""
+    if type(value) is tuple:
+        return tuple(map(_copy_containers, value))
+    copied: Any = copy.copy(value) if isinstance(value, (*_CONTAINERS, np.ndarray)) else value
+    if isinstance(value, dict | list | deque):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            copied[key] = _copy_containers(value[key])
+    return copied
 
 
 def _same(value: Any, copied: Any) -> bool:

@@ -15,6 +15,7 @@ from torchrl_options.errors import UsageError
 from torchrl_options.functional import explained_variance
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.terms import Phase
+from torchrl_options.objectives.terms.base import losses_among
 from torchrl_options.training import plan
 from torchrl_options.training.compilation import Compiled, TensorFunction
 from torchrl_options.training.optimizers import Optimizer, layered
@@ -56,7 +57,7 @@ class Stage:
         batch = TensorDict(dict(entries), entries[self.loss.tensor_keys.option].shape)
         terms = plan.terms_of(self.loss, self.phases, self.phase.name)
         results = self.loss.evaluate_terms(batch, terms)
-        total: Any = sum(value for name, value in results.items() if name.startswith("loss_"))
+        total: Any = sum(losses_among(results))
         parameters = [p for optimizer in self.optimizers.values() for p in optimizer.parameters]
         if not parameters:  # its terms only measure
             return {name: value.detach() for name, value in results.items()}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchrl_options.objectives.checks import check_trained
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.terms import Phase, Term
+from torchrl_options.objectives.terms.base import losses_among
 from torchrl_options.tracing import parameters_behind
 from torchrl_options.training.attributes import Attributes
 
@@ -67,7 +68,7 @@ def find_reached(
         steps = loss.add_targets(example.clone())
         for phase in phases:
             entries = loss.evaluate_terms(steps, terms_of(loss, phases, phase.name))
-            losses = [value for name, value in entries.items() if name.startswith("loss_")]
+            losses = losses_among(entries)
             reached[phase.name] = parameters_behind(losses)
     if shuffler is not None and shuffling is not None:
         shuffler.set_state(shuffling)

@@ -20,6 +20,7 @@ from torchrl_options.modules.option import Option
 from torchrl_options.modules.recurrence import GRULayer, LSTMLayer
 from torchrl_options.objectives.loss import AgentLoss
 from torchrl_options.objectives.terms import Term
+from torchrl_options.training.attributes import OF_EVERY_MODULE
 
 _LIBRARIES = {"torch", "tensordict", "torchrl", "torchrl_options", "math", "operator", "_operator"}
 _SCALARS = (bool, int, float, str, type(None))
@@ -27,7 +28,6 @@ _SCALARS = (bool, int, float, str, type(None))
 _ESCAPES = {"item", "numpy", "tolist", "print", "open", "getattr", "globals", "manual_seed"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _SPECIAL_METHODS = {"__call__", "__getattr__", "__getitem__"}
-_OF_EVERY_MODULE = vars(nn.Module()).keys()
 
 
 def why_untraceable(loss: AgentLoss) -> str | None:
@@ -76,7 +76,7 @@ class Reach:
     def _follow_part(self, part: nn.Module) -> bool:
         if not self._follow([part._forward_hooks, part._forward_pre_hooks, part._backward_hooks]):
             return False
-        held = {name: value for name, value in vars(part).items() if name not in _OF_EVERY_MODULE}
+        held = {name: value for name, value in vars(part).items() if name not in OF_EVERY_MODULE}
         if type(part).__module__.startswith(("torchrl_options.modules.", "torch.")):
             switches = [name for name, value in held.items() if isinstance(value, bool | float)]
             self.readers += [partial(vars(part).get, name) for name in switches]

@@ -1,12 +1,12 @@
 """The terms that hold one output of a network still while another is trained."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchrl_options import functional
 from torchrl_options.modules.agent_pass import AgentPass
 from torchrl_options.objectives.batch import Batch
-from torchrl_options.objectives.terms.base import Term
+from torchrl_options.objectives.terms.base import Term, has_parameters
 
 _LEAST_PROB = 1e-6  # a sigmoid can round to 0 or 1, from which the divergence is infinite
 
@@ -57,13 +57,9 @@ class ValueAnchor(Term):
 def _choices(outputs: AgentPass) -> dict[str, Tensor]:
     """What the agent learns to draw besides its actions, each ``[*batch, draws, outcomes]``."""
     choices = {}
-    if _has_weights(outputs.agent.selector):
+    if has_parameters(outputs.agent.selector):
         choices["old_option_probs"] = outputs.option_probs.unsqueeze(-2)
-    if _has_weights(outputs.agent.termination):
+    if has_parameters(outputs.agent.termination):
         ending = outputs.termination.clamp(_LEAST_PROB, 1 - _LEAST_PROB)
         choices["old_endings"] = torch.stack([ending, 1 - ending], -1)
     return choices
-
-
-def _has_weights(part: nn.Module | None) -> bool:
-    return part is not None and next(part.parameters(), None) is not None

@@ -185,3 +185,13 @@ class Term(nn.Module):
             Whether its class has its own version of any of them.
         """
         return any(getattr(type(self), hook) is not getattr(Term, hook) for hook in hooks)
+
+
+def has_parameters(part: nn.Module | None) -> bool:
+    """Whether there is such a part, and anything in it to train."""
+    return part is not None and next(part.parameters(), None) is not None
+
+
+def losses_among(entries: Mapping[str, Tensor]) -> list[Tensor]:
+    """Those of a term's or a loss's entries that are minimised."""
+    return [value for name, value in entries.items() if name.startswith("loss_")]
