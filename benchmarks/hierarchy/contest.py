@@ -130,15 +130,26 @@ class Entry(NamedTuple):
 
 
 def fit(
-    algo: str, env: str, seed: int, folder: Path, episodes: int, spent: int = 0, **settings
+    algo: str,
+    env: str,
+    seed: int,
+    folder: Path,
+    episodes: int,
+    spent: int = 0,
+    swapped_episodes: int = 0,
+    **settings,
 ) -> Outcome:
-    """Train after ``spent`` frames of pretraining. The score is the return of some ``episodes``."""
+    """Train after ``spent`` frames of pretraining. The score is the return of some ``episodes``.
+
+    With another way of choosing options, it plays ``swapped_episodes``, if those are given.
+    """
     agents = []
     settings["callbacks"] = [lambda run: agents.append(run.agent), *settings.get("callbacks", [])]
     tro.train(algo, env, seed=seed, run_dir=folder / "task", eval_episodes=1, **settings)
     returns = tro.read_metrics(folder / "task").get("train_return", {})
 
-    def score(games: int = episodes, **how) -> float:
+    def score(**how) -> float:
+        games = swapped_episodes if how and swapped_episodes else episodes
         task = settings.get("task", {})
         copies = tro.make_env(
             env, games, wrappers=task.get("wrappers", ()), **task.get("options", {})
