@@ -154,7 +154,7 @@ class _Source(nn.Module):
         steps = view.of_env() if is_agent and policy.preprocessor is None else view.of_task()
         if is_agent and self.keys.option_mask not in policy.in_keys:
             steps = steps.exclude(self.keys.option_mask)  # which is about other options
-        first = policy.tensor_keys.is_init if is_agent else "is_init"
+        first = policy.tensor_keys.is_init if isinstance(policy, OptionAgent) else "is_init"
         steps.set(first, view.rows(carried[self.keys.is_init]))
         for inner, outer in self.states.items():
             steps.set(inner, view.rows(carried[outer]))
