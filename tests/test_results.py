@@ -52,13 +52,9 @@ def test_sound_options_meet_all_three_goals(flaw):
 
 
 @pytest.mark.parametrize("task", CONTESTS, ids=lambda task: task.name)
-def test_a_contests_runs_have_the_settings_that_tuning_tried_or_chose(task):
-    reported = task.reporting_runs() if task.is_finished() else ()
-    entries = {entry.path: entry for entry in (*task.tuning_runs(), *reported)}
-    stored = [path for path in entries if path.exists()]
-    assert stored
-    for path in stored:
-        assert json.loads(path.read_text())["settings"] == entries[path].trial
+def test_a_contest_reports_every_seed_with_the_settings_that_tuning_chose(task):
+    for entry in (*task.tuning_runs(), *task.reporting_runs()):
+        assert json.loads(entry.path.read_text())["settings"] == entry.trial
 
 
 @pytest.mark.parametrize(

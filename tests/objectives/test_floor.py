@@ -93,9 +93,16 @@ def test_it_cannot_be_switched_on_later():
         balanced_on_cartpole(num_options=1)[0].hellinger_floor = 0.5
 
 
-@pytest.mark.parametrize("arguments", [(1.5, 0.6), (-0.1, 0.6), (0.5, -0.3)])
-def test_it_refuses_impossible_numbers(arguments):
-    with pytest.raises(tro.UsageError, match=r"(?i)hellinger_?floor must be"):
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((1.5, 0.6), r"hellinger_floor must be in \[0, 1\]"),
+        ((-0.1, 0.6), r"hellinger_floor must be in \[0, 1\]"),
+        ((0.5, -0.3), "The coeff of HellingerFloor must be"),
+    ],
+)
+def test_it_refuses_impossible_numbers(arguments, message):
+    with pytest.raises(tro.UsageError, match=message):
         tro.HellingerFloor(2, *arguments)
 
 

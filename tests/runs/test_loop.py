@@ -125,6 +125,14 @@ def test_tensorboard_gets_the_same_metrics(tmp_path):
     assert {event.step: event.value for event in logged} == pytest.approx(expected, rel=1e-4)
 
 
+def test_wandb_gets_the_metrics_offline(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run(tmp_path, "logger=wandb")
+    (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"option_duration" in record.read_bytes()
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     "overrides",
